@@ -24,10 +24,16 @@ struct member {
 };
 
 struct mnesia *cluster_db(const struct cluster *cluster);
+/* The ids of this node and of its cluster. Both change after on_blank. The cluster's is zero until it is in one. */
 uint64_t cluster_self(const struct cluster *cluster);
+uint64_t cluster_id(const struct cluster *cluster);
 uint64_t cluster_incarnation(const struct cluster *cluster);
 /* This process's session, or zero while it has none. */
 uint64_t cluster_session(const struct cluster *cluster);
+/* True once the node may take clients: its tables can be trusted and, if a majority exists, this process has its
+ * session. A disk node that finds no majority is ready after a few seconds, with the tables that it last knew. It turns
+ * false only before the node turns blank, and when the node learns that its cluster has forgotten it. */
+bool cluster_ready(const struct cluster *cluster);
 /* True on the Raft leader, which does the chores that belong to no node. */
 bool cluster_leading(const struct cluster *cluster);
 
@@ -44,6 +50,13 @@ struct mnesia_ref cluster_uptime_ref(const struct cluster *cluster);
 /* Embed a watcher in its owner. Each callback is optional, and none runs inside a function of this header. */
 struct cluster_watcher {
     struct list link;
+    /* cluster_ready changed. When it turns false, close the clients before returning. */
+    void (*on_ready)(struct cluster_watcher *watcher, bool ready);
+    /* The node is changing cluster, so stamps may repeat. Before this: on_ready(false), every link went down, and every
+     * record was deleted with its subscribers told. Discard all that is stored under a stamp, durably, before
+     * returning; only then does the node take a new id and new records. After a crash in between, it runs again at the
+     * start. */
+    void (*on_blank)(struct cluster_watcher *watcher);
     /* A member, a session or the leader changed. Runs before any link frame that was sent after the change. */
     void (*on_members)(struct cluster_watcher *watcher);
     /* This process's session was ended by the others, who have dealt with all that its clients held. */
