@@ -1,0 +1,31 @@
+/* Exchanges. See router.h for the conventions. Clients' rules, such as reserved names, are in session/channel.h. */
+#pragma once
+#include "broker/routing/router.h"
+
+struct exchange_spec {
+    struct slice vhost, name, type;
+    struct slice arguments; /* A field table. */
+    bool durable, auto_delete, internal;
+};
+
+/* The default exchange has the empty name. */
+const struct exchange *exchange_find(const struct router *router, struct slice vhost, struct slice name);
+const struct exchange *exchange_next(const struct router *router, size_t *position);
+
+const struct exchange_spec *exchange_spec(const struct exchange *exchange);
+/* The `created` stamp of its record, which is in TABLE_EXCHANGES under its scoped key. */
+uint64_t exchange_identity(const struct exchange *exchange);
+/* True if it is the source of a binding. */
+bool exchange_in_use(const struct exchange *exchange);
+
+/* False if the type is unknown or an argument is invalid. */
+MUST_USE bool exchange_spec_valid(const struct exchange_spec *spec, struct error *error);
+/* False unless declaring `wanted` would make the exchange that exists. */
+MUST_USE bool exchange_spec_equivalent(const struct exchange_spec *existing, const struct exchange_spec *wanted,
+                                       struct error *error);
+
+/* Creates an exchange from a valid spec. It conflicts if the name is taken or the virtual host is gone.
+ * A transient exchange is deleted with the record `uptime`: pass cluster_uptime_ref. */
+void exchange_create(const struct exchange_spec *spec, struct mnesia_ref uptime, struct mnesia_txn *txn);
+/* It conflicts if the exchange was replaced, or with `if_unused` if it has gained a binding. */
+void exchange_delete(const struct exchange *exchange, bool if_unused, struct mnesia_txn *txn);
