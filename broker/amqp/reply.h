@@ -1,6 +1,7 @@
 /* AMQP's reply codes. Every front end and admin operation reports failures with them, in `struct error`, whose text
  * then lacks the code's name: "no queue 'q' in vhost '/'". */
 #pragma once
+#include <stdbool.h>
 
 enum reply_code {
     REPLY_SUCCESS = 200,
@@ -23,3 +24,8 @@ enum reply_code {
     REPLY_NOT_IMPLEMENTED = 540,
     REPLY_INTERNAL_ERROR = 541,
 };
+
+/* Such as "NOT_FOUND". A code that is not listed counts as REPLY_INTERNAL_ERROR. */
+const char *reply_name(int code);
+/* False for an error that closes only its channel. */
+bool reply_closes_connection(int code);

@@ -25,12 +25,13 @@ bool table_find(struct slice table, struct slice name, struct field *out);
 bool field_integer(struct field field, int64_t *out);
 bool field_text(struct field field, struct slice *out);
 bool field_bool(struct field field, bool *out);
+bool field_real(struct field field, double *out);
 
-/* Integers of different widths are equal if their values are. */
+/* Integers of different widths are equal if their values are; so are reals, and texts. Order counts in a table. */
 bool field_equal(struct field a, struct field b);
 /* RabbitMQ's name for the type, such as "longstr". */
 const char *field_type_name(struct field field);
-/* Appends the value as RabbitMQ shows it in an error. */
+/* Appends the value as RabbitMQ shows it in an error, without quotes or its type. */
 void field_print(struct field field, struct buf *out);
 
 void array_put(struct buf *out, struct field value);
