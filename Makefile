@@ -1,41 +1,118 @@
+# docs/testing.md describes the test targets and their variables.
 BUILD ?= build
-CFLAGS ?= -O2 -g
+PREFIX ?= /usr/local
+CFLAGS ?= -O2 -g -flto=auto -ffat-lto-objects
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 10
+
 PACKAGES := libevent_core openssl sqlite3 jansson libpcre2-8 libxxhash
-WARNINGS := -Wall -Wextra -Wshadow -Wconversion
-ALL_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS) $(shell pkg-config --cflags $(PACKAGES)) $(CFLAGS)
-LIBS := $(shell pkg-config --libs $(PACKAGES)) -lm
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion $(if $(WERROR),-Werror)
+SANITIZE_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+BASE_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS) $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
+COMPILE := $(CC) $(BASE_CFLAGS) $(CPPFLAGS) $(CFLAGS)
+LINK = $(COMPILE) $(LDFLAGS) -o $@ $^ $(shell pkg-config --libs $(PACKAGES)) -lm
+PARALLEL := --no-print-directory -j$(JOBS)
 
 # Each folder in broker/programs/ is one program. Everything else is the library.
-SOURCES := $(wildcard common/*.c mnesia-lite/*.c cluster/*.c broker/*/*.c)
-PROGRAMS := $(notdir $(wildcard broker/programs/*))
-CHECKS := $(patsubst %.c,$(BUILD)/%,$(shell find tests -name 'test_*.c'))
-SUPPORT := $(wildcard tests/support/*.c)
+C_FILES := $(sort $(shell find $(wildcard common mnesia-lite cluster broker tests) -name '*.[ch]'))
+C_SOURCES := $(filter %.c,$(C_FILES))
+LIBRARY := $(filter-out tests/% broker/programs/%,$(C_SOURCES))
+PROGRAMS := $(patsubst broker/programs/%,$(BUILD)/%,$(wildcard broker/programs/*))
+
+# Under tests/, each test_*.c and fuzz_*.c is a program, and the other C files support them.
+CHECK_SOURCES := $(shell find tests -name 'test_*.c' | sort)
+FUZZ_SOURCES := $(wildcard tests/fuzz/fuzz_*.c)
+SUPPORT := $(filter-out $(CHECK_SOURCES) $(FUZZ_SOURCES),$(filter tests/%,$(C_SOURCES)))
+CHECKS := $(CHECK_SOURCES:%.c=$(BUILD)/%)
+SIMULATORS := $(foreach check,$(CHECKS),$(if $(findstring sim,$(notdir $(check))),$(check)))
+FUZZERS := $(FUZZ_SOURCES:%.c=$(BUILD)/%)
+
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
 
-.PHONY: all check format
-.SECONDARY:
+.PHONY: all check integration test sanitize sim fuzz run-fuzzers lint format demo install clean FORCE
+.DELETE_ON_ERROR:
 .SECONDEXPANSION:
-all: $(BUILD)/libwarren.a $(addprefix $(BUILD)/,$(PROGRAMS))
 
-$(BUILD)/%.o: %.c
+all: $(PROGRAMS)
+
+# Rewritten only when the compiler or its flags change, which rebuilds everything.
+$(BUILD)/flags: FORCE
+	@pkg-config --print-errors --exists $(PACKAGES) || { echo 'Run scripts/install-deps first.' >&2; exit 1; }
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+	@echo '$(COMPILE) $(LDFLAGS)' | cmp -s - $@ || echo '$(COMPILE) $(LDFLAGS)' >$@
 
-$(BUILD)/libwarren.a: $(call objects,$(SOURCES))
+$(BUILD)/%.o: %.c $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(COMPILE) -MMD -MP -c -o $@ $<
+
+$(BUILD)/libwarren.a: $(call objects,$(LIBRARY))
 $(BUILD)/libsupport.a: $(call objects,$(SUPPORT))
 $(BUILD)/%.a:
-	rm -f $@ && $(AR) rcs $@ $^
+	rm -f $@ && $(AR) qcs $@ $^
 
-$(addprefix $(BUILD)/,$(PROGRAMS)): $(BUILD)/%: $$(call objects,$$(wildcard broker/programs/$$*/*.c)) $(BUILD)/libwarren.a
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+$(PROGRAMS): $(BUILD)/%: $$(call objects,$$(wildcard broker/programs/$$*/*.c)) $(BUILD)/libwarren.a
+	$(LINK)
 
+# Fat objects also hold ordinary code, which links much faster.
 $(CHECKS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libwarren.a
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) $(shell pkg-config --libs check)
+	$(LINK) $(shell pkg-config --libs check) $(if $(filter -ffat-lto-objects,$(CFLAGS)),-fno-lto)
 
-check: $(CHECKS)
-	@set -e; for test in $^; do $$test; done
+$(FUZZERS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libwarren.a
+	$(LINK) $(shell pkg-config --libs check) -fsanitize=fuzzer
+
+.PHONY: $(CHECKS:=.run) $(FUZZERS:=.run)
+$(CHECKS:=.run): %.run: %
+	@$<
+
+$(FUZZERS:=.run): %.run: %
+	@scripts/fuzz $< $(FUZZ_SECONDS)
+
+check: $(CHECKS:=.run)
+
+integration: all
+	WARREN_BUILD=$(BUILD) $(PYTHON) -m pytest -n $$((2 * $(JOBS))) $(PYTEST_FLAGS)
+
+test:
+	@scripts/install-deps build test
+	$(MAKE) $(PARALLEL) --output-sync all check
+	$(MAKE) --no-print-directory integration
+
+sanitize:
+	$(MAKE) --no-print-directory test BUILD=build-sanitize CFLAGS='$(SANITIZE_CFLAGS)'
+
+# make passes SEED and SEEDS from its command line to the simulators' environment.
+sim: $(SIMULATORS:=.run)
+
+fuzz:
+	@scripts/install-deps build fuzz
+	$(MAKE) $(PARALLEL) run-fuzzers BUILD=build-fuzz CC=clang CFLAGS='$(SANITIZE_CFLAGS) -fsanitize=fuzzer-no-link'
+
+run-fuzzers: $(filter %$(FUZZER).run,$(FUZZERS:=.run))
+
+lint:
+	@scripts/install-deps build lint
+	$(MAKE) --no-print-directory compile_commands.json
+	JOBS=$(JOBS) scripts/lint $(FILES)
 
 format:
-	clang-format -i $$(git ls-files -co --exclude-standard '*.c' '*.h')
+	clang-format -i $(C_FILES)
 
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+compile_commands.json: FORCE
+	@printf '{"directory": "$(CURDIR)", "file": "%s", "command": "cc $(BASE_CFLAGS) -c %s"},\n' \
+		$(foreach source,$(C_SOURCES),$(source) $(source)) | sed '1s/^/[/; $$s/,$$/]/' >$@
+
+demo:
+	@scripts/install-deps build
+	$(MAKE) $(PARALLEL) all
+	WARREN_BUILD=$(BUILD) scripts/demo
+
+install: all
+	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(PROGRAMS)
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/warren' README.md cluster.conf.example
+	cp -R docs '$(DESTDIR)$(PREFIX)/share/doc/warren/'
+
+clean:
+	rm -rf $(BUILD) build-sanitize build-fuzz compile_commands.json
+
+-include $(C_SOURCES:%.c=$(BUILD)/%.d)
