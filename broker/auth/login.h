@@ -16,8 +16,8 @@ void logins_free(struct logins *logins);
 
 struct credentials {
     struct slice user, password; /* Any bytes, of any length. */
-    bool external;               /* The caller vouches for the name, from a client certificate: no password is needed. */
-    bool loopback;               /* The client's address is a loopback one. */
+    bool external; /* The caller vouches for the name, from a client certificate: no password is needed. */
+    bool loopback; /* The client's address is a loopback one. */
 };
 
 /* Embed a login in its owner. A zeroed login is idle, and it is idle again when `done` runs. */
