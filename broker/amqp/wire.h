@@ -100,13 +100,16 @@ WIRE_INLINE void wire_longstr(struct wire *w, struct slice *value)
 WIRE_INLINE void wire_flags(struct wire *w, bool *const *flags, unsigned count)
 {
     uint8_t octet = 0;
-#pragma GCC unroll 8
-    for (unsigned i = 0; w->mode != WIRE_READ && i < count; i++)
-        octet |= (uint8_t)(*flags[i] << i);
-    wire_u8(w, &octet);
-#pragma GCC unroll 8
-    for (unsigned i = 0; w->mode == WIRE_READ && i < count; i++)
-        *flags[i] = (octet >> i & 1) != 0;
+    if (w->mode == WIRE_READ)
+        wire_u8(w, &octet);
+    for (unsigned i = 0; i < count; i++) {
+        if (w->mode == WIRE_READ)
+            *flags[i] = (octet >> i & 1) != 0;
+        else
+            octet |= (uint8_t)(*flags[i] << i);
+    }
+    if (w->mode != WIRE_READ)
+        wire_u8(w, &octet);
 }
 
 #define WIRE_FLAGS(w, ...) wire_flags(w, (bool *const[]){__VA_ARGS__}, COUNT_OF(((bool *const[]){__VA_ARGS__})))
