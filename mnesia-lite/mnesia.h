@@ -12,7 +12,7 @@
 struct mnesia;
 struct mnesia_txn;
 
-enum { MNESIA_TABLES = 32, MNESIA_PARENTS = 2 };
+enum { MNESIA_TABLES = 32, MNESIA_PARENTS = 2, MNESIA_MAX_TXN_BYTES = 16 << 20 };
 
 /* Stamps are never zero, never repeat in a cluster, are the same on every node, and grow with the log's index. */
 struct mnesia_record {
