@@ -184,3 +184,55 @@ class Consumer:
 
     def cancel(self):
         self.channel.basic_cancel(self.tag)
+
+
+class Pipeline:
+    """A further channel that publishes without waiting for each confirm, which pika's blocking one cannot do."""
+
+    def __init__(self, channel):
+        self.channel = open_channel(channel.connection, confirm=False)
+        self.unconfirmed, self.acked, self.nacked, self.returned = {}, [], [], []
+        self._sent, selected = 0, []
+        self.channel._impl.confirm_delivery(self._on_confirm, selected.append)
+        self.channel._impl.add_on_return_callback(lambda _, *message: self.returned.append(Message(*message)))
+        self.pump_until(lambda: selected, "confirm.select-ok")
+
+    def _on_confirm(self, frame):
+        last = frame.method.delivery_tag
+        outcomes = self.acked if isinstance(frame.method, pika.spec.Basic.Ack) else self.nacked
+        for tag in [tag for tag in self.unconfirmed if tag <= last] if frame.method.multiple else [last]:
+            outcomes.append(self.unconfirmed.pop(tag))
+
+    def publish(self, key, *payloads, exchange="", mandatory=False, immediate=False, delivery_mode=PERSISTENT,
+                **properties):
+        method = pika.spec.Basic.Publish(exchange=exchange, routing_key=key, mandatory=mandatory, immediate=immediate)
+        header = pika.BasicProperties(delivery_mode=delivery_mode, **properties)
+        for payload in payloads:
+            self._sent += 1
+            self.unconfirmed[self._sent] = payload
+            self.channel._impl._send_method(method, (header, payload.encode()))
+        self.channel.connection.process_data_events()
+
+    def pump_until(self, condition, what):
+        wait_until(condition, what, self.channel.connection.sleep)
+
+    def settle(self):
+        """Waits until every publish is acked or nacked."""
+        self.pump_until(lambda: not self.unconfirmed, "confirms")
+
+
+def fill(channel, queue, payloads, **options):
+    """Publishes many messages quickly. All must be confirmed."""
+    pipeline = Pipeline(channel)
+    pipeline.publish(queue, *payloads, **options)
+    pipeline.settle()
+    assert pipeline.nacked == []
+
+
+def dead_letter_to(queue):
+    return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
+
+
+def deaths(message):
+    """The x-death header as (queue, reason, count), newest first."""
+    return [(death["queue"], death["reason"], death["count"]) for death in message.headers["x-death"]]

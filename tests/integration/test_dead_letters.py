@@ -1,0 +1,109 @@
+"""Dead-lettering and the x-death history."""
+
+import datetime
+
+import pytest
+from support.client import (Consumer, bodies, dead_letter_to, deaths, declare, declare_exchange, depth, drain, fill,
+                            get, numbered, publish, unique)
+from support.waiting import QUIET_S
+
+
+def reject_next(ch, queue):
+    ch.basic_reject(get(ch, queue).tag, requeue=False)
+
+
+def test_dead_letter_keeps_its_key_and_records_its_death(site, ch):
+    entry, dead = declare_exchange(ch), declare_exchange(ch)
+    queue, graveyard = site.queue({"x-dead-letter-exchange": dead}), declare(ch)
+    ch.queue_bind(queue, entry, "key")
+    ch.queue_bind(graveyard, dead, "key")
+    publish(ch, "key", "a", exchange=entry, expiration="600000", message_id="m", headers={"own": 1})
+    reject_next(ch, queue)
+    message = get(ch, graveyard)
+    assert (message.method.exchange, message.method.routing_key, message.redelivered) == (dead, "key", False)
+    assert (message.properties.message_id, message.properties.expiration, message.headers["own"]) == ("m", None, 1)
+    [death] = message.headers["x-death"]
+    assert abs(death.pop("time") - datetime.datetime.utcnow()) < datetime.timedelta(minutes=5)
+    assert death == {"count": 1, "reason": "rejected", "queue": queue, "exchange": entry, "routing-keys": ["key"],
+                     "original-expiration": "600000"}
+
+
+def retry_loop(site):
+    """A queue whose rejects come back to it after a short wait in another."""
+    work = unique("work")
+    wait = site.queue({"x-message-ttl": 5} | dead_letter_to(work))
+    return site.queue(dead_letter_to(wait), name=work), wait
+
+
+def test_retry_loop_counts_each_round(site, ch):
+    work, wait = retry_loop(site)
+    publish(ch, work, "a")
+    for _ in range(3):
+        reject_next(ch, work)
+    message = get(ch, work)
+    assert deaths(message) == [(wait, "expired", 3), (work, "rejected", 3)]
+    assert [message.headers[f"x-first-death-{part}"] for part in ("queue", "reason", "exchange")] == [
+        work, "rejected", ""]
+
+
+@pytest.mark.differs("RabbitMQ 3.10 has no x-last-death headers")
+def test_last_death_is_named(site, ch):
+    work, wait = retry_loop(site)
+    publish(ch, work, "a")
+    reject_next(ch, work)
+    headers = get(ch, work).headers
+    assert [headers[f"x-last-death-{part}"] for part in ("queue", "reason", "exchange")] == [wait, "expired", ""]
+
+
+def test_cycle_without_a_rejection_ends(site, ch):
+    exchange, first = declare_exchange(ch, "fanout"), unique("q")
+    second, witness = site.queue({"x-message-ttl": 0, "x-dead-letter-exchange": exchange}), site.queue()
+    site.queue({"x-max-length": 0} | dead_letter_to(second), name=first)
+    for queue in (first, witness):
+        ch.queue_bind(queue, exchange)
+    publish(ch, first, "a")
+    [message] = Consumer(ch, witness).take_only(1)
+    assert deaths(message) == [(second, "expired", 1), (first, "maxlen", 1)]
+
+
+def test_dead_letter_follows_cc_without_its_own_key(site, ch):
+    exchange, graveyard = declare_exchange(ch), site.queue()
+    queue = site.queue({"x-dead-letter-exchange": exchange})
+    ch.queue_bind(graveyard, exchange, "copy")
+    publish(ch, queue, "a", headers={"CC": ["copy"], "BCC": ["blind"]})
+    reject_next(ch, queue)
+    message = get(ch, graveyard)
+    assert (message.headers["x-death"][0]["routing-keys"], "BCC" in message.headers) == ([queue, "copy"], False)
+
+
+def test_malformed_history_is_replaced(site, ch):
+    graveyard = site.queue()
+    queue = site.queue(dead_letter_to(graveyard))
+    publish(ch, queue, "a", headers={"x-death": "junk"})
+    reject_next(ch, queue)
+    assert deaths(get(ch, graveyard)) == [(queue, "rejected", 1)]
+
+
+def test_missing_exchange_drops_the_dead_letter(site, ch):
+    queue = site.queue({"x-dead-letter-exchange": unique("missing")})
+    publish(ch, queue, "a", "b")
+    reject_next(ch, queue)
+    assert bodies(drain(ch, queue)) == ["b"]
+
+
+def test_purge_and_delete_make_no_dead_letters(site, ch):
+    graveyard = site.queue()
+    queue = site.queue(dead_letter_to(graveyard))
+    for remove in (ch.queue_purge, ch.queue_delete):
+        publish(ch, queue, "a")
+        remove(queue)
+    ch.connection.sleep(QUIET_S)
+    assert depth(ch, graveyard) == 0
+
+
+def test_many_rejects_cross_nodes_in_order(site, ch):
+    graveyard = declare(site.channel(site.nodes[-1]))
+    queue = site.queue(dead_letter_to(graveyard))
+    fill(ch, queue, numbered(500))
+    ch.basic_nack(Consumer(ch, queue).take(500)[-1].tag, multiple=True, requeue=False)
+    assert bodies(Consumer(ch, graveyard).take_only(500)) == numbered(500)
