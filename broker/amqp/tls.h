@@ -29,6 +29,9 @@ struct tls_options {
 /* Reads the files. NULL on failure, with the setting and the cause in *error. Release with SSL_CTX_free. */
 SSL_CTX *tls_context_new(const struct tls_options *options, struct error *error);
 
+/* True if the client showed a certificate that a trusted authority issued. */
+bool tls_peer_verified(const SSL *tls);
+
 /* Appends the user name in the client's certificate. False if there is no verified certificate or no such name. */
 MUST_USE bool tls_peer_login(const SSL *tls, const struct tls_options *options, struct buf *out);
 

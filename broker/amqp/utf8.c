@@ -1,0 +1,31 @@
+#include "broker/amqp/utf8.h"
+
+#include "common/cursor.h"
+
+static bool read_character(struct cursor *c)
+{
+    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+    uint8_t first = cursor_u8(c);
+    if (first < 0x80)
+        return true;
+    if (first < 0xC0 || first > 0xF4)
+        return false;
+    unsigned more = 1U + (first >= 0xE0) + (first >= 0xF0);
+    uint32_t point = first & (0x3FU >> more);
+    for (unsigned i = 0; i < more; i++) {
+        uint8_t next = cursor_u8(c);
+        if ((next & 0xC0) != 0x80)
+            return false;
+        point = point << 6 | (next & 0x3FU);
+    }
+    return point >= least[more] && point <= 0x10FFFF && (point < 0xD800 || point > 0xDFFF);
+}
+
+size_t utf8_valid_bytes(struct slice text)
+{
+    struct cursor c = cursor_over(text);
+    size_t valid = 0;
+    while (cursor_left(&c) && read_character(&c))
+        valid = text.size - cursor_left(&c);
+    return valid;
+}

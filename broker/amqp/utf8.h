@@ -1,0 +1,11 @@
+/* UTF-8, which AMQP's names must be and JSON's strings are. */
+#pragma once
+#include "common/slice.h"
+
+/* The length of the longest start of `text` that is whole, well-formed characters. */
+size_t utf8_valid_bytes(struct slice text);
+
+static inline bool utf8_valid(struct slice text)
+{
+    return utf8_valid_bytes(text) == text.size;
+}
