@@ -18,6 +18,8 @@ uint64_t exchange_identity(const struct exchange *exchange);
 /* True if it is the source of a binding. */
 bool exchange_in_use(const struct exchange *exchange);
 
+/* The `alternate-exchange` argument. False, with *name untouched, if there is none. */
+bool exchange_spec_alternate(const struct exchange_spec *spec, struct slice *name);
 /* False if the type is unknown or an argument is invalid. */
 MUST_USE bool exchange_spec_valid(const struct exchange_spec *spec, struct error *error);
 /* False unless declaring `wanted` would make the exchange that exists. */

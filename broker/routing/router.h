@@ -25,6 +25,6 @@ size_t router_route_by_name(void *router, struct slice vhost, const struct messa
 size_t router_route(struct router *router, const struct exchange *exchange, const struct message *message,
                     struct handle *const **targets);
 
-/* A number, at a fixed address, that changes whenever a virtual host or exchange is deleted. While it stays the same,
- * pointers to them stay valid. */
+/* A number, at a fixed address, that changes whenever an exchange is deleted. While it stays the same, pointers to
+ * exchanges stay valid. */
 const uint64_t *router_generation(const struct router *router);

@@ -1,0 +1,108 @@
+/* Walks from one exchange to every queue that a message reaches. */
+#include "broker/amqp/properties.h"
+#include "broker/amqp/table.h"
+#include "broker/queue/handle.h"
+#include "broker/routing/index.h"
+
+static void reach_queue(struct route *route, struct handle *queue, uint64_t *mark)
+{
+    route->matched = true;
+    if (*mark == route->serial)
+        return;
+    *mark = route->serial;
+    if (UNLIKELY(route->count == route->capacity)) {
+        route->capacity = route->capacity ? 2 * route->capacity : 16;
+        route->queues = (struct handle **)xrealloc((void *)route->queues, route->capacity * sizeof(struct handle *));
+    }
+    route->queues[route->count++] = queue;
+}
+
+static void reach_exchange(struct route *route, struct exchange *exchange)
+{
+    route->matched = true;
+    if (exchange->mark == route->serial)
+        return;
+    exchange->mark = route->serial;
+    exchange->next_waiting = route->waiting;
+    route->waiting = exchange;
+}
+
+void route_follow(struct route *route, const struct binding *binding)
+{
+    if (binding->queue)
+        reach_queue(route, binding->queue, binding->queue_mark);
+    else
+        reach_exchange(route, binding->exchange);
+}
+
+void route_follow_all(struct route *route, const struct list *bindings)
+{
+    list_each(link, bindings)
+        route_follow(route, CONTAINER_OF(link, struct binding, link));
+}
+
+static void match_key(struct router *router, const struct exchange *exchange, struct slice key)
+{
+    if (exchange->index) {
+        exchange->type->match(exchange->index, key, &router->route);
+    } else if (!exchange->spec.name.size) {
+        struct handle *queue = queues_find(router->queues, exchange->spec.vhost, key);
+        if (queue)
+            reach_queue(&router->route, queue, handle_route_mark(queue));
+    }
+}
+
+static void match_keys(struct router *router, const struct exchange *exchange, struct slice array)
+{
+    struct cursor c = cursor_over(array);
+    struct field item;
+    struct slice key;
+    while (array_next(&c, &item))
+        if (field_text(item, &key) && key.size <= UINT8_MAX)
+            match_key(router, exchange, key);
+}
+
+static struct slice headers_of(const struct message *message)
+{
+    struct cursor c = cursor_over(message->properties);
+    struct properties properties;
+    if ((cursor_u16(&c) & PROPERTY_HEADERS) && properties_decode(message->properties, &properties))
+        return properties.headers;
+    return SLICE("");
+}
+
+size_t router_route(struct router *router, const struct exchange *exchange, const struct message *message,
+                    struct handle *const **targets)
+{
+    struct route *route = &router->route;
+    route->serial++;
+    route->count = 0;
+    route->headers = headers_of(message);
+    struct field copies;
+    bool copied = route->headers.size && table_find(route->headers, SLICE("CC"), &copies) && copies.type == 'A';
+
+    reach_exchange(route, (struct exchange *)exchange);
+    while (route->waiting) {
+        struct exchange *asked = route->waiting;
+        route->waiting = asked->next_waiting;
+        route->matched = false;
+        match_key(router, asked, message->routing_key);
+        if (copied && asked->type->by_key)
+            match_keys(router, asked, copies.bytes);
+        if (message->blind_keys.size && asked->type->by_key)
+            match_keys(router, asked, message->blind_keys);
+        struct exchange *alternate = route->matched ? NULL : exchange_alternate(router, asked);
+        if (alternate)
+            reach_exchange(route, alternate);
+    }
+    *targets = route->queues;
+    return route->count;
+}
+
+size_t router_route_by_name(void *router, struct slice vhost, const struct message *message,
+                            struct handle *const **targets)
+{
+    const struct exchange *exchange = exchange_find(router, vhost, message->exchange);
+    *targets = NULL;
+    return exchange ? router_route(router, exchange, message, targets) : 0;
+}
