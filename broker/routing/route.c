@@ -52,14 +52,21 @@ static void match_key(struct router *router, const struct exchange *exchange, st
     }
 }
 
+bool router_next_key(struct cursor *items, struct slice *key)
+{
+    struct field item;
+    while (array_next(items, &item))
+        if (field_text(item, key) && key->size <= UINT8_MAX)
+            return true;
+    return false;
+}
+
 static void match_keys(struct router *router, const struct exchange *exchange, struct slice array)
 {
     struct cursor c = cursor_over(array);
-    struct field item;
     struct slice key;
-    while (array_next(&c, &item))
-        if (field_text(item, &key) && key.size <= UINT8_MAX)
-            match_key(router, exchange, key);
+    while (router_next_key(&c, &key))
+        match_key(router, exchange, key);
 }
 
 static struct slice headers_of(const struct message *message)
@@ -71,6 +78,17 @@ static struct slice headers_of(const struct message *message)
     return SLICE("");
 }
 
+static struct slice copy_keys(struct slice headers)
+{
+    struct field copies;
+    return headers.size && table_find(headers, SLICE("CC"), &copies) && copies.type == 'A' ? copies.bytes : SLICE("");
+}
+
+struct slice router_copy_keys(const struct message *message)
+{
+    return copy_keys(headers_of(message));
+}
+
 size_t router_route(struct router *router, const struct exchange *exchange, const struct message *message,
                     struct handle *const **targets)
 {
@@ -78,8 +96,7 @@ size_t router_route(struct router *router, const struct exchange *exchange, cons
     route->serial++;
     route->count = 0;
     route->headers = headers_of(message);
-    struct field copies;
-    bool copied = route->headers.size && table_find(route->headers, SLICE("CC"), &copies) && copies.type == 'A';
+    struct slice copies = copy_keys(route->headers);
 
     reach_exchange(route, (struct exchange *)exchange);
     while (route->waiting) {
@@ -87,8 +104,8 @@ size_t router_route(struct router *router, const struct exchange *exchange, cons
         route->waiting = asked->next_waiting;
         route->matched = false;
         match_key(router, asked, message->routing_key);
-        if (copied && asked->type->by_key)
-            match_keys(router, asked, copies.bytes);
+        if (copies.size && asked->type->by_key)
+            match_keys(router, asked, copies);
         if (message->blind_keys.size && asked->type->by_key)
             match_keys(router, asked, message->blind_keys);
         struct exchange *alternate = route->matched ? NULL : exchange_alternate(router, asked);

@@ -25,6 +25,11 @@ size_t router_route_by_name(void *router, struct slice vhost, const struct messa
 size_t router_route(struct router *router, const struct exchange *exchange, const struct message *message,
                     struct handle *const **targets);
 
+/* The items of the message's CC header, which are none if it has no such array. */
+struct slice router_copy_keys(const struct message *message);
+/* Reads the next of those, or of the blind keys, that is a routing key. False at the end. */
+bool router_next_key(struct cursor *items, struct slice *key);
+
 /* A number, at a fixed address, that changes whenever an exchange is deleted. While it stays the same, pointers to
  * exchanges stay valid. */
 const uint64_t *router_generation(const struct router *router);

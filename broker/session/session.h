@@ -41,6 +41,9 @@ void session_close(struct session *session);
  * gone on every node, perhaps from inside this call. The owner then tells its client and calls session_close. */
 void session_finish(struct session *session, void (*done)(void *owner));
 
+/* Ask before channel_new. False if the user has as many channels on this node as its limit allows. */
+MUST_USE bool session_may_add_channel(const struct session *session, struct error *error);
+
 /* Ask before each publish. False while an alarm is on or too many of the session's messages are on their way to their
  * queues: leave the publish unread, and stop reading until on_resume. */
 MUST_USE bool session_may_publish(struct session *session);

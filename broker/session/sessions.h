@@ -2,7 +2,7 @@
 #pragma once
 #include "broker/routing/router.h"
 
-struct auth;
+struct access;
 struct sessions;
 
 struct sessions_options {
@@ -11,7 +11,7 @@ struct sessions_options {
     struct cluster *cluster;
     struct queues *queues;
     struct router *router;
-    struct auth *auth;
+    struct access *access;
     uint64_t consumer_timeout_ms;   /* For queues that set none. Zero means no limit. */
     uint64_t max_transaction_bytes; /* Of one session's uncommitted messages. */
 };
@@ -63,7 +63,7 @@ size_t sessions_count(const struct sessions *sessions);
 /* Adds the front end's own columns, such as peer_host and frame_max, to a JSON object. */
 void session_describe(const struct session *session, json_t *row);
 
-/* An empty field, or a zero id, matches every session. */
+/* An empty field, or a zero id, matches every session that is not hidden. */
 struct session_filter {
     uint64_t id;
     struct slice name, user, vhost;

@@ -1,0 +1,353 @@
+#include "broker/session/consume.h"
+
+#include "broker/session/direct_reply.h"
+#include "broker/session/request.h"
+#include "broker/session/rewrite.h"
+#include "broker/session/settle.h"
+
+/* A congested session pauses each consumer at its next delivery, so that a brief congestion costs nothing for idle
+ * consumers. Once this much more has gone out, it pauses all of them. Direct replies cannot wait, and are dropped. */
+enum { STALL_ALL_BYTES = 256 << 10, DROP_REPLIES_BYTES = 64 << 20, FRAMING_BYTES = 64 };
+
+static void update_pause(struct subscription *subscription)
+{
+    const struct channel *channel = subscription->channel;
+    bool paused = channel->flow_stopped || list_linked(&subscription->stall) ||
+                  (channel->prefetch_reached && !subscription->no_ack);
+    if (subscription->consumer && paused != subscription->paused)
+        consumer_pause(subscription->consumer, paused);
+    subscription->paused = paused;
+}
+
+static void update_pauses(struct channel *channel)
+{
+    list_each(link, &channel->subscriptions)
+        update_pause(CONTAINER_OF(link, struct subscription, link));
+}
+
+static void stall(struct subscription *subscription)
+{
+    if (!list_linked(&subscription->stall))
+        list_push(&subscription->channel->session->stalled, &subscription->stall);
+    update_pause(subscription);
+}
+
+static void stall_all(struct session *session)
+{
+    list_each(channel, &session->channels)
+        list_each(link, &CONTAINER_OF(channel, struct channel, link)->subscriptions)
+            stall(CONTAINER_OF(link, struct subscription, link));
+}
+
+void session_set_congested(struct session *session, bool congested)
+{
+    if (session->congested == congested)
+        return;
+    session->congested = congested;
+    session->overshoot_bytes = 0;
+    for (struct list *link; !congested && (link = list_pop(&session->stalled));)
+        update_pause(CONTAINER_OF(link, struct subscription, stall));
+}
+
+static void overshoot(struct subscription *subscription, const struct message *message)
+{
+    struct session *session = subscription->channel->session;
+    bool within = session->overshoot_bytes <= STALL_ALL_BYTES;
+    session->overshoot_bytes += FRAMING_BYTES + message->properties.size + message->body.size;
+    stall(subscription);
+    if (within && session->overshoot_bytes > STALL_ALL_BYTES)
+        stall_all(session);
+}
+
+void consume_apply_prefetch(struct channel *channel)
+{
+    bool reached = channel->global_prefetch && channel->prefetched >= channel->global_prefetch;
+    if (LIKELY(reached == channel->prefetch_reached))
+        return;
+    channel->prefetch_reached = reached;
+    update_pauses(channel);
+}
+
+void channel_set_prefetch(struct channel *channel, uint16_t count, bool global)
+{
+    if (global) {
+        channel->global_prefetch = count;
+        consume_apply_prefetch(channel);
+        return;
+    }
+    channel->prefetch = count;
+    list_each(link, &channel->subscriptions) {
+        const struct subscription *subscription = CONTAINER_OF(link, struct subscription, link);
+        if (subscription->consumer && !subscription->no_ack)
+            consumer_set_prefetch(subscription->consumer, count);
+    }
+}
+
+void channel_set_flow(struct channel *channel, bool active)
+{
+    channel->flow_stopped = !active;
+    update_pauses(channel);
+}
+
+/* Gives the delivery its tag. *out may point into `scratch`. */
+static void prepare(struct channel *channel, const struct handle *queue, const struct delivery *delivery,
+                    struct channel_delivery *out, struct buf *scratch)
+{
+    out->tag = ++channel->last_tag;
+    out->redelivered = delivery->redelivered;
+    if (UNLIKELY(!message_decode(blob_slice(delivery->message), &out->message))) {
+        log_error(channel->sessions->options.log, "a message in queue '%.*s' is malformed; delivering its raw bytes",
+                  SLICE_ARGS(handle_spec(queue)->name));
+        out->message = (struct message){.properties = SLICE("\0\0"), .body = blob_slice(delivery->message)};
+    }
+    if (UNLIKELY(delivery->deliveries) && handle_counts_deliveries(queue)) {
+        rewrite_with_header(out->message.properties, SLICE("x-delivery-count"), delivery->deliveries, scratch);
+        out->message.properties = buf_slice(scratch);
+    }
+}
+
+static void hand_over(struct subscription *subscription, struct channel_delivery *delivery)
+{
+    struct channel *channel = subscription->channel;
+    delivery->consumer_tag = subscription->tag;
+    if (UNLIKELY(channel->session->congested))
+        overshoot(subscription, &delivery->message);
+    channel->ops->on_deliver(channel->owner, delivery);
+}
+
+static void on_delivery(void *owner, const struct delivery *delivery)
+{
+    struct subscription *subscription = owner;
+    struct channel_delivery out;
+    struct buf scratch = {0};
+    prepare(subscription->channel, subscription->queue, delivery, &out, &scratch);
+    if (!subscription->no_ack)
+        settle_await(subscription->channel, subscription->queue, delivery->hold, true);
+    hand_over(subscription, &out);
+    if (UNLIKELY(scratch.data))
+        buf_deinit(&scratch);
+}
+
+bool consume_direct_reply(struct channel *channel, const struct message *message)
+{
+    if (channel->session->overshoot_bytes > DROP_REPLIES_BYTES)
+        return false;
+    hand_over(channel->inbox, &(struct channel_delivery){.tag = ++channel->last_tag, .message = *message});
+    return true;
+}
+
+/* Takes it out of the channel's consumers. */
+static void detach(struct subscription *subscription)
+{
+    struct channel *channel = subscription->channel;
+    if (map_get(&channel->by_tag, subscription->tag) == subscription)
+        map_remove(&channel->by_tag, subscription->tag);
+    if (channel->inbox == subscription)
+        direct_reply_close_inbox(channel);
+    list_remove(&subscription->link);
+    list_remove(&subscription->stall);
+    handle_abandon(&subscription->call);
+}
+
+static void subscription_free(struct subscription *subscription)
+{
+    if (subscription->queue)
+        handle_unref(subscription->queue);
+    slice_free(subscription->tag);
+    slice_free(subscription->arguments);
+    free(subscription);
+}
+
+static void on_queue_cancel(void *owner)
+{
+    struct subscription *subscription = owner;
+    detach(subscription);
+    subscription->channel->ops->on_cancel(subscription->channel->owner, subscription->tag);
+    subscription_free(subscription);
+}
+
+static void reply_with_tag(struct channel *channel)
+{
+    request_reply(channel, &(struct channel_reply){.name = channel->request ? channel->request->key : SLICE("")});
+}
+
+static void on_left(struct handle_call *call, UNUSED const struct handle_reply *reply)
+{
+    struct subscription *subscription = CONTAINER_OF(call, struct subscription, call);
+    struct channel *channel = subscription->channel;
+    list_remove(&subscription->link);
+    subscription_free(subscription);
+    if (list_empty(&channel->leaving))
+        reply_with_tag(channel);
+}
+
+static void cancel(struct subscription *subscription, bool await)
+{
+    struct consumer *consumer = subscription->consumer;
+    subscription->consumer = NULL;
+    detach(subscription);
+    subscription->call.done = on_left;
+    if (consumer)
+        consumer_cancel(consumer, await ? &subscription->call : NULL);
+    if (consumer && await)
+        list_push(&subscription->channel->leaving, &subscription->link);
+    else
+        subscription_free(subscription);
+}
+
+void consume_cancel_all(struct channel *channel, bool await_deletions)
+{
+    for (struct list *link; (link = list_pop(&channel->leaving));)
+        cancel(CONTAINER_OF(link, struct subscription, link), false);
+    for (struct list *link; (link = list_pop(&channel->subscriptions));) {
+        struct subscription *subscription = CONTAINER_OF(link, struct subscription, link);
+        cancel(subscription, await_deletions && subscription->queue && handle_spec(subscription->queue)->auto_delete);
+    }
+    map_deinit(&channel->by_tag);
+}
+
+static void cancel_by_tag(struct channel *channel)
+{
+    struct subscription *subscription = map_get(&channel->by_tag, channel->request->key);
+    if (subscription)
+        cancel(subscription, true);
+    if (list_empty(&channel->leaving))
+        reply_with_tag(channel);
+}
+
+void channel_cancel(struct channel *channel, struct slice consumer_tag)
+{
+    request_start(channel, &(struct request){.step = cancel_by_tag, .key = consumer_tag});
+}
+
+static struct subscription *subscribe(struct channel *channel)
+{
+    const struct request *request = channel->request;
+    struct subscription *subscription = xmalloc(sizeof *subscription);
+    *subscription = (struct subscription){.channel = channel,
+                                          .tag = slice_copy(request->key),
+                                          .arguments = slice_copy(request->arguments),
+                                          .no_ack = request->no_ack,
+                                          .exclusive = request->exclusive};
+    list_push(&channel->subscriptions, &subscription->link);
+    map_put(&channel->by_tag, subscription->tag, subscription);
+    return subscription;
+}
+
+static void on_consuming(struct handle_call *call, const struct handle_reply *reply)
+{
+    struct subscription *subscription = CONTAINER_OF(call, struct subscription, call);
+    struct channel *channel = subscription->channel;
+    if (!reply->error) {
+        reply_with_tag(channel);
+        return;
+    }
+    subscription->consumer = NULL;
+    cancel(subscription, false);
+    request_fail(channel, reply->error);
+}
+
+static bool read_arguments(const struct channel *channel, struct consumer_options *options, struct error *error)
+{
+    const struct request *request = channel->request;
+    struct field field;
+    int64_t priority = 0;
+    const char *invalid = NULL;
+    if (table_find(request->arguments, SLICE("x-priority"), &field) && !field_integer(field, &priority))
+        invalid = "x-priority";
+    else if (table_find(request->arguments, SLICE("x-cancel-on-ha-failover"), &field) &&
+             !field_bool(field, &options->cancel_on_failover))
+        invalid = "x-cancel-on-ha-failover";
+    priority = priority < INT32_MIN ? INT32_MIN : priority;
+    options->priority = priority > INT32_MAX ? INT32_MAX : (int32_t)priority;
+    return !invalid ||
+           error_set(error, REPLY_PRECONDITION_FAILED,
+                     "invalid arg '%s' for queue '%.*s' in vhost '%.*s': {unacceptable_type,%s}", invalid,
+                     SLICE_ARGS(request->name), SLICE_ARGS(channel->session->who.vhost), field_type_name(field));
+}
+
+static void consume_queue(struct channel *channel)
+{
+    struct handle *queue = request_queue(channel, PERMISSION_READ, NULL);
+    if (!queue)
+        return;
+    const struct request *request = channel->request;
+    struct consumer_options options = {.prefetch = request->no_ack ? 0 : channel->prefetch,
+                                       .no_ack = request->no_ack,
+                                       .exclusive = request->exclusive,
+                                       .on_delivery = on_delivery,
+                                       .on_cancel = on_queue_cancel};
+    struct error error;
+    if (!read_arguments(channel, &options, &error)) {
+        request_fail(channel, &error);
+        return;
+    }
+    struct subscription *subscription = subscribe(channel);
+    options.owner = subscription;
+    subscription->queue = handle_ref(queue);
+    subscription->call.done = on_consuming;
+    subscription->consumer = handle_consume(queue, &options, &subscription->call);
+    update_pause(subscription);
+}
+
+static void consume_replies(struct channel *channel)
+{
+    if (!channel->inbox && channel->request->no_ack) {
+        direct_reply_open_inbox(subscribe(channel));
+        reply_with_tag(channel);
+        return;
+    }
+    struct error error;
+    error_set(&error, REPLY_PRECONDITION_FAILED, "reply consumer %s",
+              channel->inbox ? "already set" : "cannot acknowledge");
+    request_fail(channel, &error);
+}
+
+void channel_consume(struct channel *channel, const struct consume_request *request)
+{
+    struct name_room room;
+    struct request start = {
+        .step = slice_equal(request->queue, SLICE(DIRECT_REPLY_QUEUE)) ? consume_replies : consume_queue,
+        .name = request->queue,
+        .key = request->tag.size ? request->tag : request_random_name(channel, &room, SLICE("amq.ctag-")),
+        .arguments = request->arguments,
+        .no_ack = request->no_ack,
+        .exclusive = request->exclusive,
+    };
+    if (map_get(&channel->by_tag, start.key)) {
+        struct error error;
+        error_set(&error, REPLY_NOT_ALLOWED, "attempt to reuse consumer tag '%.*s'", SLICE_ARGS(start.key));
+        request_fail(channel, &error);
+    } else if (request_name_queue(channel, &start.name)) {
+        request_start(channel, &start);
+    }
+}
+
+static void on_got(struct handle_call *call, const struct handle_reply *reply)
+{
+    struct channel *channel = CONTAINER_OF(call, struct channel, call);
+    if (reply->error || !reply->delivery) {
+        request_reply(channel, &(struct channel_reply){.error = reply->error});
+        return;
+    }
+    struct channel_delivery out = {0};
+    struct buf scratch = {0};
+    prepare(channel, channel->called, reply->delivery, &out, &scratch);
+    if (!channel->request->no_ack)
+        settle_await(channel, channel->called, reply->delivery->hold, false);
+    request_reply(channel, &(struct channel_reply){.messages = reply->messages, .delivery = &out});
+    buf_deinit(&scratch);
+}
+
+static void get_message(struct channel *channel)
+{
+    struct handle *queue = request_queue(channel, PERMISSION_READ, NULL);
+    if (queue)
+        handle_get(queue, channel->request->no_ack, request_call(channel, queue, on_got));
+}
+
+void channel_get(struct channel *channel, struct slice queue, bool no_ack)
+{
+    if (request_name_queue(channel, &queue))
+        request_start(channel, &(struct request){.step = get_message, .name = queue, .no_ack = no_ack});
+}

@@ -1,0 +1,91 @@
+#include "broker/session/publish.h"
+
+#include "broker/session/direct_reply.h"
+#include "broker/session/permits.h"
+#include "broker/session/transaction.h"
+
+/* A node without a lease may have missed a new exchange or binding, so it cannot vouch that there is no route. */
+static bool must_refuse_unroutable(const struct channel *channel)
+{
+    return channel->mode != MODE_PLAIN && !mnesia_current(channel->sessions->db);
+}
+
+void publish_dispatch(struct channel *channel, const struct exchange *exchange, struct blob *blob,
+                      const struct message *message, unsigned flags)
+{
+    uint64_t token = receipts_open(channel, flags);
+    if (!message->exchange.size && slice_starts_with(message->routing_key, SLICE(DIRECT_REPLY_PREFIX))) {
+        receipts_note(channel, token, blob, direct_reply_send(channel->session, blob, message));
+    } else {
+        struct handle *const *queues = NULL;
+        size_t count = exchange ? router_route(channel->sessions->options.router, exchange, message, &queues) : 0;
+        for (size_t i = 0; i < count; i++)
+            receipts_note(channel, token, blob,
+                          handle_publish(queues[i], blob, flags & PUBLISH_IMMEDIATE, &channel->publisher, token));
+        if (!count && must_refuse_unroutable(channel))
+            receipts_note(channel, token, blob, OUTCOME_REFUSED);
+    }
+    receipts_close(channel, token, blob);
+}
+
+/* Leaves the target without an exchange if the publish is to be nacked. */
+static bool aim(struct channel *channel, struct slice name, struct error *error)
+{
+    struct session *session = channel->session;
+    struct publish_target *target = &channel->target;
+    *target = (struct publish_target){.router_generation = target->router_generation};
+    if (!permit(session, PERMISSION_WRITE, RESOURCE_EXCHANGE, name, error))
+        return false;
+    const struct exchange *exchange = exchange_find(channel->sessions->options.router, session->who.vhost, name);
+    if (!exchange)
+        return must_refuse_unroutable(channel) ||
+               error_set(error, REPLY_NOT_FOUND, "no exchange '%.*s' in vhost '%.*s'", SLICE_ARGS(name),
+                         SLICE_ARGS(session->who.vhost));
+    if (exchange_spec(exchange)->internal)
+        return error_set(error, REPLY_ACCESS_REFUSED, "cannot publish to internal exchange '%.*s' in vhost '%.*s'",
+                         SLICE_ARGS(name), SLICE_ARGS(session->who.vhost));
+    target->exchange = exchange;
+    target->name = exchange_spec(exchange)->name;
+    target->router_seen = *target->router_generation;
+    target->access_seen = access_generation(channel->sessions->options.access);
+    target->topics_limited = permit_limits_topics(session, exchange);
+    return true;
+}
+
+static bool permit_copies(struct channel *channel, struct slice keys, struct error *error)
+{
+    struct cursor c = cursor_over(keys);
+    struct slice key;
+    while (router_next_key(&c, &key))
+        if (!permit_topic(channel->session, PERMISSION_WRITE, channel->target.exchange, key, error))
+            return false;
+    return true;
+}
+
+static bool may_publish(struct channel *channel, const struct message *message, struct error *error)
+{
+    const struct publish_target *target = &channel->target;
+    bool aimed = target->access_seen == access_generation(channel->sessions->options.access) &&
+                 target->router_seen == *target->router_generation && slice_equal(target->name, message->exchange);
+    if (!aimed && !aim(channel, message->exchange, error))
+        return false;
+    return !target->topics_limited ||
+           (permit_topic(channel->session, PERMISSION_WRITE, target->exchange, message->routing_key, error) &&
+            permit_copies(channel, router_copy_keys(message), error) &&
+            permit_copies(channel, message->blind_keys, error));
+}
+
+bool channel_publish(struct channel *channel, struct blob *message, bool mandatory, bool immediate, struct error *error)
+{
+    unsigned flags = (mandatory ? PUBLISH_MANDATORY : 0U) | (immediate ? PUBLISH_IMMEDIATE : 0U);
+    struct message decoded;
+    bool ok = message_decode(blob_slice(message), &decoded);
+    ASSERT(ok);
+    ok = may_publish(channel, &decoded, error);
+    if (ok && channel->mode == MODE_TRANSACTION)
+        ok = transaction_add_publish(channel, message, flags, error);
+    else if (ok)
+        publish_dispatch(channel, channel->target.exchange, message, &decoded, flags);
+    blob_unref(message);
+    return ok;
+}

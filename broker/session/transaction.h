@@ -1,0 +1,12 @@
+/* Publishes and settlements that wait for a commit. Settlements take effect only once every publish is vouched for, so
+ * a failed commit loses no message that was consumed in it. */
+#pragma once
+#include "broker/session/state.h"
+
+/* Takes its own reference. False if the session's transactions would grow too large. */
+MUST_USE bool transaction_add_publish(struct channel *channel, struct blob *message, unsigned flags,
+                                      struct error *error);
+/* Every publish of the commit has had its outcome. */
+void transaction_conclude(struct channel *channel);
+/* Drops the publishes, and makes the settled deliveries unacknowledged again. */
+void transaction_discard(struct channel *channel);
