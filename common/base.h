@@ -16,6 +16,12 @@
 #define ASSERT(condition) (LIKELY(condition) ? (void)0 : assert_failed(#condition, __FILE__, __LINE__))
 _Noreturn void assert_failed(const char *condition, const char *file, int line);
 
+/* Aborts, naming the system call that refused something we cannot run without, and its errno value. */
+_Noreturn void system_failed(const char *call, int cause);
+
+/* Unpredictable bytes from the kernel. Code that has a loop uses loop_random. */
+void system_random(void *out, size_t size);
+
 /* For sizes that we chose or have bounded. They abort when memory runs out. Release with free(). */
 __attribute__((returns_nonnull, malloc)) void *xmalloc(size_t bytes);
 __attribute__((returns_nonnull, malloc)) void *xcalloc(size_t count, size_t bytes);

@@ -3,6 +3,7 @@
 #include "common/slice.h"
 
 #include <endian.h>
+#include <stdarg.h>
 
 struct buf {
     uint8_t *data;
@@ -87,6 +88,7 @@ static inline void buf_close_length(struct buf *b, size_t opened_at)
 
 /* Appends text. A NUL follows it, which the size does not count. */
 PRINTF_LIKE(2, 3) void buf_printf(struct buf *b, const char *format, ...);
+PRINTF_LIKE(2, 0) void buf_vprintf(struct buf *b, const char *format, va_list arguments);
 
 /* Removes the first `size` bytes. */
 void buf_drop(struct buf *b, size_t size);

@@ -5,9 +5,9 @@
 #include "common/slice.h"
 
 struct map {
-    struct map_slot *slots;
+    void *slots;
     uint32_t count, capacity;
-    uint64_t seed;
+    uint64_t seed; /* Drawn at the first put, unless a simulation has set one to fix the order of map_next. */
 };
 
 void map_deinit(struct map *m);
@@ -20,7 +20,7 @@ void *map_remove(struct map *m, struct slice key);
 void *map_next(const struct map *m, size_t *position);
 
 struct idmap {
-    struct idmap_slot *slots;
+    void *slots;
     uint32_t count, capacity;
 };
 

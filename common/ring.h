@@ -40,5 +40,10 @@ static inline void ring_pop(struct ring *r)
     r->count--;
 }
 
+/* Adds an item, not yet set, before `index`. Like ring_erase, it moves the items on the shorter side. */
+void *ring_insert(struct ring *r, size_t item_bytes, size_t index);
+/* Removes `count` items, starting at `index`. */
+void ring_erase(struct ring *r, size_t item_bytes, size_t index, size_t count);
+
 #define RING_AT(r, type, index) ((type *)ring_at(r, sizeof(type), index))
 #define RING_PUSH(r, type) ((type *)ring_push(r, sizeof(type)))
