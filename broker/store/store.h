@@ -1,7 +1,7 @@
 /* The node's message store: one checksummed log in segments, shared by every queue. backlog.h is one queue's part.
  *
  * Writes gather during a pass and go to a worker thread as one batch with one sync. A *ticket* names a batch. The
- * tickets of a failed write or sync stay failed; its live records are written again elsewhere, so a synced ticket means
+ * tickets of a failed write or sync stay failed; the batch is written again until it succeeds, so a synced ticket means
  * that everything before it is on disk too. */
 #pragma once
 #include "cluster/entry.h"
@@ -10,11 +10,13 @@
 #include "common/loop.h"
 
 struct store;
+struct disk;
 
 struct store_options {
     const char *directory; /* Created if missing. */
     size_t segment_bytes;  /* Zero means the default, here and below. */
     size_t cache_bytes;    /* Of messages and index kept in memory, over all backlogs. */
+    struct disk *disk;     /* Borrowed, and used in place of the directory. NULL except in tests. */
 };
 
 /* Recovers what is stored, blocking. NULL on failure, such as a newer format, with nothing on disk changed. */

@@ -15,6 +15,7 @@ enum {
     TABLE_TOPIC_PERMISSIONS,
     TABLE_PARAMETERS,
     TABLE_ALARMS,
+    TABLE_CONNECTIONS, /* Only those of virtual hosts that limit them. */
 };
 
 struct scoped_key {

@@ -1,0 +1,22 @@
+/* Keeps each pool within its limit: first by giving up messages, then by writing out slots as an index. */
+#pragma once
+#include "broker/store/state.h"
+
+void cache_init(struct store *store, size_t cache_bytes);
+uint64_t cache_bytes(const struct store *store);
+
+/* Frees what is on disk already, and asks for the rest to be written. Borrowed messages become invalid. */
+void cache_trim(struct store *store);
+/* Adds the indexes that should leave memory to the frame that is being sealed, after its messages. */
+void cache_seal(struct store *store, struct frame *frame);
+/* Frees what was waiting for the batch that is now synced. */
+void cache_synced(struct store *store);
+/* Frees the empty pages that were kept in case their queues filled again. */
+void cache_sweep(struct store *store);
+
+/* Messages are coming faster than the disk takes them. */
+static inline bool cache_congested(const struct store *store)
+{
+    const struct pool *fresh = &store->pools[POOL_FRESH];
+    return fresh->bytes + store->pools[POOL_DRAINING].bytes > fresh->limit + fresh->limit / 2;
+}

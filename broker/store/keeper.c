@@ -1,0 +1,255 @@
+#include "broker/store/keeper.h"
+
+#include "broker/store/checkpoint.h"
+#include "broker/store/page.h"
+#include "broker/store/reader.h"
+
+enum {
+    SEGMENTS_PER_CHECKPOINT = 4,
+    LOG_BYTES_PER_CHECKPOINT_BYTE =
+        16, /* Large checkpoints are rarer, so that they stay a small part of the writing. */
+    TICKS_PER_CHECKPOINT = 10,
+    CHECKPOINT_BYTES_PER_TICK = 64 << 10,
+    MAX_SPARES = SEGMENTS_PER_CHECKPOINT + 2,
+    SPARE_TICKS = 30,             /* Spares are deleted when the log has not grown by a segment for this long. */
+    MOVED_SEGMENTS_PER_ROUND = 2, /* One round of compaction writes about this much. */
+};
+
+struct keeper {
+    struct store *store;
+    struct worker *worker;
+    struct job job;
+    enum { KEEPER_IDLE, KEEPER_TAKEN, KEEPER_WRITING } phase;
+    bool wanted, failing;
+    uint64_t generation;
+    uint64_t position, bytes, tick; /* Of the last checkpoint that was taken. */
+    uint64_t newest_base;           /* Segments from here on were still being written then. */
+    uint64_t busy_position, busy_tick;
+
+    /* The worker's while it is writing. */
+    struct frame frame;
+    unsigned first_copy;
+    int status;
+};
+
+/* Deletes a segment, or sets a damaged one aside. */
+struct disposal {
+    struct job job;
+    struct store *store;
+    struct segment segment;
+    int status;
+};
+
+struct keeper *keeper_new(struct store *store)
+{
+    struct keeper *keeper = xcalloc(1, sizeof *keeper);
+    keeper->store = store;
+    keeper->worker = worker_new(store->loop, "store-keep");
+    return keeper;
+}
+
+void keeper_free(struct keeper *keeper)
+{
+    worker_drain(keeper->worker);
+    keeper_drop_spares(keeper);
+    worker_free(keeper->worker);
+    frame_deinit(&keeper->frame);
+    free(keeper);
+}
+
+void keeper_resume(struct keeper *keeper, uint64_t generation, unsigned first_copy)
+{
+    keeper->generation = generation;
+    keeper->first_copy = first_copy;
+}
+
+uint64_t keeper_checkpoint_bytes(const struct keeper *keeper)
+{
+    return CHECKPOINT_COPIES * disk_round_up(keeper->bytes);
+}
+
+static void dispose_file(struct job *job)
+{
+    struct disposal *disposal = CONTAINER_OF(job, struct disposal, job);
+    struct disk *disk = disposal->store->disk;
+    uint64_t base = disposal->segment.base;
+    disposal->status = disposal->segment.damaged
+                           ? disk->rename(disk, segment_name(base).text, segment_kept_name(base).text)
+                           : disk->remove(disk, segment_name(base).text);
+}
+
+static void finish_disposal(struct job *job)
+{
+    struct disposal *disposal = CONTAINER_OF(job, struct disposal, job);
+    const struct store *store = disposal->store;
+    uint64_t base = disposal->segment.base;
+    if (disposal->status)
+        log_warning(store->log, "cannot dispose of %s/%s: %s", store->directory, segment_name(base).text,
+                    strerror(disposal->status));
+    else if (disposal->segment.damaged)
+        log_warning(store->log, "%s/%s is no longer in use, and is kept only for inspection", store->directory,
+                    segment_kept_name(base).text);
+    free(disposal);
+}
+
+static void dispose(struct keeper *keeper, struct segment segment)
+{
+    struct disposal *disposal = xmalloc(sizeof *disposal);
+    *disposal = (struct disposal){{.work = dispose_file, .done = finish_disposal}, keeper->store, segment, 0};
+    worker_submit(keeper->worker, &disposal->job);
+}
+
+void keeper_drop_spares(struct keeper *keeper)
+{
+    struct segments *spares = &keeper->store->spares;
+    while (spares->count)
+        dispose(keeper, spares->items[--spares->count]);
+}
+
+static void free_segments(struct keeper *keeper)
+{
+    struct store *store = keeper->store;
+    size_t kept = 0;
+    for (size_t i = 0; i < store->segments.count; i++) {
+        struct segment segment = store->segments.items[i];
+        if (segment.used_bytes || segment.base >= keeper->newest_base)
+            store->segments.items[kept++] = segment;
+        else if (!segment.damaged && store->spares.count < MAX_SPARES && segment.file_bytes <= 2 * store->segment_bytes)
+            segments_add(&store->spares, segment);
+        else
+            dispose(keeper, segment);
+    }
+    store->segments.count = kept;
+}
+
+/* A segment must be sparse at two checkpoints running, which spares the one that a consumer is working through. */
+static bool choose_segments_to_empty(struct keeper *keeper)
+{
+    struct store *store = keeper->store;
+    uint64_t moved = 0;
+    for (size_t i = 0; i < store->segments.count && store->segments.items[i].base < keeper->newest_base; i++) {
+        struct segment *segment = &store->segments.items[i];
+        bool was_sparse = segment->sparse;
+        /* The frames that hold moved messages have their own overhead, and must not look sparse in turn. */
+        segment->sparse = segment->used_bytes < (segment->end - segment->base) / 3;
+        segment->emptying = segment->sparse && was_sparse && moved < MOVED_SEGMENTS_PER_ROUND * store->segment_bytes;
+        moved += segment->emptying ? segment->used_bytes : 0;
+        store->stale |= segment->sparse;
+    }
+    return moved > 0;
+}
+
+static void add_chore_if_emptying(void *owner, struct use use)
+{
+    struct page *page = owner;
+    const struct segment *segment = segments_find(&page->backlog->store->segments, use.place);
+    if (segment && segment->emptying)
+        reader_add_chore(page);
+}
+
+static void compact(struct keeper *keeper)
+{
+    struct store *store = keeper->store;
+    if (reader_has_chores(store->reader)) {
+        store->stale = true;
+        return;
+    }
+    if (!choose_segments_to_empty(keeper))
+        return;
+    size_t backlogs = 0;
+    for (struct backlog *backlog; (backlog = map_next(&store->backlogs, &backlogs));) {
+        size_t pages = 0;
+        for (struct page *page; (page = idmap_next(&backlog->pages, &pages));)
+            page_each_use(page, add_chore_if_emptying, page);
+    }
+}
+
+static void write_checkpoint(struct job *job)
+{
+    struct keeper *keeper = CONTAINER_OF(job, struct keeper, job);
+    struct file file;
+    file_init(&file, keeper->store->disk);
+    keeper->status = checkpoint_write(&keeper->frame, &file, &keeper->first_copy);
+    file_deinit(&file);
+}
+
+static void finish_checkpoint(struct job *job)
+{
+    struct keeper *keeper = CONTAINER_OF(job, struct keeper, job);
+    struct store *store = keeper->store;
+    keeper->phase = KEEPER_IDLE;
+    frame_deinit(&keeper->frame);
+    if (keeper->status) {
+        if (!keeper->failing)
+            log_error(store->log, "cannot write %s/%s, so no disk space is given back until that works again: %s",
+                      store->directory, checkpoint_name(keeper->first_copy), strerror(keeper->status));
+        keeper_drop_spares(keeper);
+    } else {
+        free_segments(keeper);
+        compact(keeper);
+    }
+    keeper->failing = keeper->status != 0;
+    store_wake(store);
+}
+
+static void take(struct keeper *keeper, bool clean)
+{
+    struct store *store = keeper->store;
+    checkpoint_take(store, (struct checkpoint_head){store->salt, ++keeper->generation, clean}, &keeper->frame);
+    const struct segment *newest = segments_last(&store->segments);
+    keeper->newest_base = newest ? newest->base : 0;
+    keeper->position = store->end;
+    keeper->bytes = keeper->frame.records.size;
+    keeper->tick = store->tick;
+    keeper->phase = KEEPER_TAKEN;
+    keeper->wanted = false;
+    store->stale = false;
+}
+
+void keeper_sealed(struct keeper *keeper)
+{
+    const struct store *store = keeper->store;
+    uint64_t interval =
+        max_u64(SEGMENTS_PER_CHECKPOINT * store->segment_bytes, LOG_BYTES_PER_CHECKPOINT_BYTE * keeper->bytes);
+    if (store->running && keeper->phase == KEEPER_IDLE && (keeper->wanted || store->end - keeper->position >= interval))
+        take(keeper, false);
+}
+
+void keeper_synced(struct keeper *keeper)
+{
+    if (keeper->phase != KEEPER_TAKEN)
+        return;
+    keeper->phase = KEEPER_WRITING;
+    keeper->job.work = write_checkpoint;
+    keeper->job.done = finish_checkpoint;
+    worker_submit(keeper->worker, &keeper->job);
+}
+
+int keeper_checkpoint(struct keeper *keeper, bool clean)
+{
+    worker_drain(keeper->worker);
+    take(keeper, clean);
+    keeper_synced(keeper);
+    worker_drain(keeper->worker);
+    return keeper->status;
+}
+
+void keeper_tick(struct keeper *keeper)
+{
+    struct store *store = keeper->store;
+    if (store->end - keeper->busy_position >= store->segment_bytes) {
+        keeper->busy_position = store->end;
+        keeper->busy_tick = store->tick;
+    }
+    if (store->tick - keeper->busy_tick >= SPARE_TICKS)
+        keeper_drop_spares(keeper);
+
+    bool useful = keeper->failing || (store->stale && store->segments.count > 1);
+    if (useful && keeper->phase == KEEPER_IDLE &&
+        store->tick - keeper->tick >= TICKS_PER_CHECKPOINT + keeper->bytes / CHECKPOINT_BYTES_PER_TICK) {
+        keeper->wanted = true;
+        store_hurry(store);
+    }
+    if (useful || store->spares.count)
+        store_wake(store);
+}

@@ -1,0 +1,469 @@
+#include "broker/store/reader.h"
+
+#include "broker/store/cache.h"
+#include "broker/store/page.h"
+#include "broker/store/records.h"
+
+#include <inttypes.h>
+
+enum {
+    MAX_AHEAD_BYTES = 2 << 20,
+    MAX_AHEAD_PAGES = 16,
+    MAX_GAP_BYTES = 32 << 10, /* Reading across this much costs less than a second read. */
+    MAX_CHORES = 4,           /* At once. */
+    MAX_CHORES_PER_PASS = 1024,
+};
+
+#define NO_SEGMENT UINT64_MAX
+
+struct piece {
+    uint64_t place, segment;
+    struct blob *bytes;
+    int status;
+    unsigned at;
+};
+
+/* One read: a page's index, or some of its messages. */
+struct fetch {
+    struct job job;
+    struct reader *reader;
+    struct page *page; /* NULL once it is freed. */
+    bool index, chore;
+    /* Where to look ahead from once the index is in, or zero. */
+    uint64_t resume_id;
+    bool ready_only;
+    size_t count;
+    struct piece pieces[];
+};
+
+struct reader {
+    struct store *store;
+    struct worker *worker;
+    struct file file;   /* The worker's. */
+    struct list chores; /* Pages. */
+    unsigned running_chores;
+    struct list loaded; /* Backlogs to call back. */
+    struct task notify, resume;
+    struct list refused;            /* Jobs to submit again. */
+    bool refusing;                  /* The cause has been logged. */
+    unsigned active, active_before; /* How many backlogs read in this tick, and in the last. */
+};
+
+struct reader *reader_new(struct store *store)
+{
+    struct reader *reader = xcalloc(1, sizeof *reader);
+    reader->store = store;
+    reader->worker = worker_new(store->loop, "store-read");
+    file_init(&reader->file, store->disk);
+    list_init(&reader->chores);
+    list_init(&reader->loaded);
+    list_init(&reader->refused);
+    return reader;
+}
+
+static void fetch_free(struct fetch *fetch)
+{
+    for (size_t i = 0; i < fetch->count; i++)
+        blob_unref(fetch->pieces[i].bytes);
+    free(fetch);
+}
+
+void reader_drain(struct reader *reader)
+{
+    worker_drain(reader->worker);
+}
+
+void reader_free(struct reader *reader)
+{
+    worker_free(reader->worker);
+    for (struct list *link; (link = list_pop(&reader->refused));)
+        fetch_free(CONTAINER_OF(link, struct fetch, job.link));
+    task_cancel(&reader->notify);
+    task_cancel(&reader->resume);
+    file_deinit(&reader->file);
+    free(reader);
+}
+
+static void call_owners(struct task *task)
+{
+    struct reader *reader = CONTAINER_OF(task, struct reader, notify);
+    for (struct list *link; (link = list_pop(&reader->loaded));) {
+        struct backlog *backlog = CONTAINER_OF(link, struct backlog, loaded_link);
+        if (backlog->on_loaded)
+            backlog->on_loaded(backlog->owner);
+    }
+}
+
+void reader_notify(struct backlog *backlog)
+{
+    if (!backlog->waiting)
+        return;
+    backlog->waiting = false;
+    struct reader *reader = backlog->store->reader;
+    if (!list_linked(&backlog->loaded_link))
+        list_push(&reader->loaded, &backlog->loaded_link);
+    loop_defer(reader->store->loop, &reader->notify, call_owners);
+}
+
+void reader_forget(struct page *page)
+{
+    list_remove(&page->chore_link);
+    if (page->fetch)
+        page->fetch->page = NULL;
+}
+
+static uint64_t piece_end(const struct piece *piece)
+{
+    return piece->place + BODY_HEADER_BYTES + piece->bytes->size;
+}
+
+/* The piece after those that one sweep of the disk can bring in, starting with `first`. */
+static size_t end_of_run(const struct fetch *fetch, size_t first)
+{
+    size_t end = first + 1;
+    for (; end < fetch->count; end++) {
+        const struct piece *next = &fetch->pieces[end];
+        if (next->segment != next[-1].segment || next->place - piece_end(next - 1) > MAX_GAP_BYTES)
+            break;
+    }
+    return end;
+}
+
+static void read_pieces(struct job *job)
+{
+    struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
+    struct file *file = &fetch->reader->file;
+    uint64_t open = NO_SEGMENT;
+    int opening = 0;
+    for (size_t i = 0, end = 0; i < fetch->count; i++) {
+        struct piece *piece = &fetch->pieces[i];
+        if (piece->segment == NO_SEGMENT) {
+            piece->status = FILE_CORRUPT;
+            continue;
+        }
+        if (piece->segment != open) {
+            open = piece->segment;
+            opening = file_open(file, segment_name(open).text, false);
+        }
+        if (i >= end)
+            end = end_of_run(fetch, i);
+        if (opening)
+            piece->status = opening == ENOENT ? FILE_CORRUPT : opening;
+        else
+            piece->status = frame_read_body(file, piece->place - open, fetch->reader->store->salt, piece->place,
+                                            piece->bytes, piece_end(&fetch->pieces[end - 1]) - open);
+    }
+    file_close(file); /* An open file would keep its space after it is deleted. */
+}
+
+/* The page may be freed. */
+static void lose(struct page *page, const struct bits *ids, uint64_t place)
+{
+    struct backlog *backlog = page->backlog;
+    struct store *store = backlog->store;
+    uint64_t first_id = page->first_id;
+    unsigned count = 0;
+    bits_each(at, ids) {
+        backlog_remove(backlog, first_id + at, first_id + at);
+        count++;
+    }
+    backlog_set_damaged(backlog, true);
+    struct segment *segment = segments_find(&store->segments, place);
+    if (segment)
+        segment->damaged = true;
+    log_error(store->log, "lost %u stored messages of queue %" PRIu64 ": %s/%s is %s", count, backlog->key.queue,
+              store->directory, segment ? segment_name(segment->base).text : "a segment",
+              segment ? "damaged, and will be kept" : "missing or cut short");
+}
+
+/* Makes the indexed slots resident. Returns the ids that the bytes do not account for. */
+static struct bits unpack_index(struct page *page, const struct piece *piece)
+{
+    struct index *index = page->index;
+    struct slot slots[PAGE_IDS];
+    struct bits found;
+    struct cursor c = cursor_over(piece->status ? SLICE("") : blob_slice(piece->bytes));
+    slots_decode(&c, &found, slots);
+    if (!cursor_done(&c) || !bits_within(index->ids, found))
+        return index->ids;
+    for (uint32_t i = 0; i < index->mark_count; i++) {
+        struct bits marked = bits_and(index->ids, bits_range(index->marks[i].first, index->marks[i].last));
+        bits_each(at, &marked) {
+            slots[at].flags |= SLOT_REDELIVERED;
+            slots[at].deliveries += index->marks[i].deliveries;
+        }
+    }
+    bits_each(at, &index->ids) {
+        slots[at].flags |= index->redelivered ? SLOT_REDELIVERED : 0U;
+        page_insert(page, at, slots[at]);
+    }
+    page_drop_index(page);
+    return (struct bits){0};
+}
+
+static bool must_move(const struct store *store, const struct slot *slot)
+{
+    const struct segment *segment = slot->place ? segments_find(&store->segments, slot->place) : NULL;
+    return segment && segment->emptying;
+}
+
+/* Forgets the places of messages that are in memory and must move, so that they are written again.
+ * Returns the ids that must move but are not in memory. */
+static struct bits move_messages(struct page *page)
+{
+    struct bits absent = {0};
+    bits_each(at, &page->resident) {
+        struct slot *slot = page_slot(page, at);
+        if (!must_move(page->backlog->store, slot))
+            continue;
+        if (slot->message) {
+            slot->place = 0;
+            page_write(page, at);
+        } else {
+            bits_add(&absent, at);
+        }
+    }
+    return absent;
+}
+
+/* Returns the ids that were unreadable, and the place of one. */
+static struct bits attach_messages(struct page *page, struct fetch *fetch, uint64_t *bad_place)
+{
+    struct bits lost = {0};
+    uint32_t flags = fetch->chore ? 0 : SLOT_UNREAD | SLOT_TRIGGER;
+    for (size_t i = 0; i < fetch->count; i++) {
+        struct piece *piece = &fetch->pieces[i];
+        struct slot *slot = bits_has(&page->resident, piece->at) ? page_slot(page, piece->at) : NULL;
+        if (!slot || slot->message || slot->place != piece->place)
+            continue;
+        if (piece->status) {
+            bits_add(&lost, piece->at);
+            *bad_place = piece->place;
+            continue;
+        }
+        page_attach(page, slot, piece->bytes);
+        piece->bytes = NULL;
+        slot->flags |= flags;
+        flags &= ~(uint32_t)SLOT_TRIGGER;
+    }
+    if (fetch->chore)
+        move_messages(page);
+    return lost;
+}
+
+/* A refusal, such as having no descriptor to spare, says nothing about the data. */
+static bool was_refused(struct fetch *fetch)
+{
+    struct reader *reader = fetch->reader;
+    for (size_t i = 0; i < fetch->count; i++) {
+        int status = fetch->pieces[i].status;
+        if (status && status != FILE_CORRUPT) {
+            if (!reader->refusing)
+                log_warning(reader->store->log, "cannot read stored messages in %s, and will keep trying: %s",
+                            reader->store->directory, strerror(status));
+            return reader->refusing = true;
+        }
+    }
+    return reader->refusing = false;
+}
+
+static void take_pieces(struct page *page, struct fetch *fetch)
+{
+    struct backlog *backlog = page->backlog;
+    page->fetch = NULL;
+    page_move(page, POOL_LOADED);
+    if (page->chore && !list_linked(&page->chore_link))
+        list_push(fetch->reader->chores.next, &page->chore_link);
+
+    struct bits lost = {0};
+    uint64_t bad_place = fetch->pieces[0].place;
+    if (!fetch->index)
+        lost = attach_messages(page, fetch, &bad_place);
+    else if (page->index && page->index->place == fetch->pieces[0].place)
+        lost = unpack_index(page, &fetch->pieces[0]);
+    if (!bits_empty(&lost))
+        lose(page, &lost, bad_place);
+    if (fetch->resume_id)
+        reader_look_ahead(backlog, fetch->resume_id, fetch->ready_only);
+    reader_notify(backlog);
+}
+
+static void finish_fetch(struct job *job)
+{
+    struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
+    struct reader *reader = fetch->reader;
+    if (fetch->page && was_refused(fetch)) {
+        list_push(&reader->refused, &job->link);
+        store_wake(reader->store);
+        return;
+    }
+    reader->running_chores -= fetch->chore;
+    if (fetch->page)
+        take_pieces(fetch->page, fetch);
+    fetch_free(fetch);
+    store_schedule(reader->store);
+}
+
+static struct fetch *fetch_new(struct page *page, size_t pieces, bool chore)
+{
+    struct fetch *fetch = xmalloc(sizeof *fetch + pieces * sizeof *fetch->pieces);
+    *fetch = (struct fetch){.job = {.work = read_pieces, .done = finish_fetch},
+                            .reader = page->backlog->store->reader,
+                            .page = page,
+                            .chore = chore};
+    return fetch;
+}
+
+/* The memory is taken here, not on the worker, so that it comes from the heap that it will be freed to. */
+static void add_piece(struct fetch *fetch, unsigned at, uint64_t place, uint32_t size)
+{
+    const struct segment *segment = segments_find(&fetch->reader->store->segments, place);
+    bool there = segment && BODY_HEADER_BYTES + (uint64_t)size <= segment->end - place;
+    struct blob *bytes = xmalloc(sizeof *bytes + (there ? size : 0));
+    *bytes = (struct blob){.refs = 1, .size = there ? size : 0};
+    fetch->pieces[fetch->count++] = (struct piece){place, there ? segment->base : NO_SEGMENT, bytes, 0, at};
+}
+
+static void submit(struct fetch *fetch)
+{
+    struct reader *reader = fetch->reader;
+    fetch->page->fetch = fetch;
+    page_move(fetch->page, POOL_READING);
+    reader->running_chores += fetch->chore;
+    worker_submit(reader->worker, &fetch->job);
+}
+
+static void fetch_index(struct page *page, bool chore)
+{
+    struct fetch *fetch = fetch_new(page, 1, chore);
+    fetch->index = true;
+    add_piece(fetch, 0, page->index->place, page->index->size);
+    submit(fetch);
+}
+
+/* Reads those of the resident ids that lack their messages, as far as `room` bytes go. Returns the room left. */
+static uint64_t fetch_messages(struct page *page, const struct bits *ids, uint64_t room, bool chore)
+{
+    unsigned absent[PAGE_IDS];
+    size_t count = 0;
+    for (unsigned at = bits_next(ids, 0); at < BITS && room; at = bits_next(ids, at + 1)) {
+        const struct slot *slot = page_slot(page, at);
+        if (!slot->message)
+            absent[count++] = at;
+        /* The first does not count, so that even behind a huge message another is on its way. */
+        if (at != bits_next(ids, 0) || !slot->message)
+            room -= min_u64(room, MESSAGE_OVERHEAD_BYTES + (uint64_t)slot->size);
+    }
+    if (count && !page->fetch) {
+        struct fetch *fetch = fetch_new(page, count, chore);
+        for (size_t i = 0; i < count; i++)
+            add_piece(fetch, absent[i], page_slot(page, absent[i])->place, page_slot(page, absent[i])->size);
+        submit(fetch);
+    }
+    return room;
+}
+
+/* The backlogs that are being read share the pool. */
+static uint64_t room_ahead(struct backlog *backlog)
+{
+    struct store *store = backlog->store;
+    struct reader *reader = store->reader;
+    if (backlog->read_tick != store->tick) {
+        backlog->read_tick = store->tick;
+        reader->active++;
+        store_wake(store);
+    }
+    uint64_t share = store->pools[POOL_LOADED].limit / 2 / max_u64(reader->active, reader->active_before);
+    return min_u64(MAX_AHEAD_BYTES, share + 1);
+}
+
+void reader_look_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
+{
+    if (!backlog->store->running)
+        return;
+    uint64_t room = room_ahead(backlog);
+    struct range run;
+    uint64_t from = id;
+    for (unsigned pages = 0; pages < MAX_AHEAD_PAGES && room; pages++) {
+        if (!ranges_next(ready_only ? &backlog->ready : &backlog->live, from, &run))
+            return;
+        struct page *page = idmap_get(&backlog->pages, run.first / PAGE_IDS);
+        struct bits ids =
+            bits_and(ready_only ? page->ready : page_live(page), bits_range(run.first % PAGE_IDS, BITS - 1));
+        if (bits_within(ids, page->resident)) {
+            if (page_is_in(page, POOL_LOADED))
+                page_move(page, POOL_LOADED);
+            room = fetch_messages(page, &ids, room, false);
+        } else {
+            if (!page->fetch)
+                fetch_index(page, false);
+            page->fetch->resume_id = id;
+            page->fetch->ready_only = ready_only;
+            room -= min_u64(room, page->index->weight + PAGE_IDS * (sizeof(struct slot) + MESSAGE_OVERHEAD_BYTES));
+        }
+        from = page->first_id + PAGE_IDS;
+        if (!from)
+            return;
+    }
+}
+
+void reader_add_chore(struct page *page)
+{
+    struct store *store = page->backlog->store;
+    page->chore = true;
+    if (!list_linked(&page->chore_link))
+        list_push(&store->reader->chores, &page->chore_link);
+    store_schedule(store);
+}
+
+static void do_chore(struct page *page)
+{
+    if (page->fetch)
+        return; /* It is queued again when that read ends. */
+    if (page->index) {
+        fetch_index(page, true);
+        return;
+    }
+    struct bits absent = move_messages(page);
+    if (!bits_empty(&absent)) {
+        fetch_messages(page, &absent, page->backlog->store->pools[POOL_LOADED].limit / 4 / MAX_CHORES + 1, true);
+        return;
+    }
+    page->chore = false;
+    if (page_is_in(page, POOL_READING))
+        page_move(page, POOL_LOADED);
+    store_schedule(page->backlog->store);
+}
+
+static void resume_chores(struct task *task)
+{
+    reader_run_chores(CONTAINER_OF(task, struct reader, resume));
+}
+
+void reader_run_chores(struct reader *reader)
+{
+    /* Chores fill memory that only writing empties, so they go at the pace of the writes. */
+    for (unsigned done = 0; reader->running_chores < MAX_CHORES && !cache_congested(reader->store); done++) {
+        if (done == MAX_CHORES_PER_PASS) {
+            loop_yield(reader->store->loop, &reader->resume, resume_chores);
+            return;
+        }
+        struct list *link = list_pop(&reader->chores);
+        if (!link)
+            return;
+        do_chore(CONTAINER_OF(link, struct page, chore_link));
+    }
+}
+
+bool reader_has_chores(const struct reader *reader)
+{
+    return reader->running_chores || !list_empty(&reader->chores);
+}
+
+void reader_tick(struct reader *reader)
+{
+    reader->active_before = reader->active;
+    reader->active = 0;
+    for (struct list *link; (link = list_pop(&reader->refused));)
+        worker_submit(reader->worker, CONTAINER_OF(link, struct job, link));
+}

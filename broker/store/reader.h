@@ -1,0 +1,25 @@
+/* Reads indexes and messages back on a worker thread: ahead of a queue's owner, and as background chores.
+ * A page has at most one read under way. What turns out to be unreadable is removed, and its backlog marked. */
+#pragma once
+#include "broker/store/state.h"
+
+struct reader *reader_new(struct store *store);
+/* Waits for the reads that are under way. */
+void reader_drain(struct reader *reader);
+/* After the last page is freed. */
+void reader_free(struct reader *reader);
+
+/* Starts reading a live entry, if it is not in memory, and those that follow it. */
+void reader_look_ahead(struct backlog *backlog, uint64_t id, bool ready_only);
+/* Calls a waiting owner back later in this pass. */
+void reader_notify(struct backlog *backlog);
+
+void reader_add_chore(struct page *page);
+/* Starts as many chores as may run at once. */
+void reader_run_chores(struct reader *reader);
+bool reader_has_chores(const struct reader *reader);
+/* Lets reads that the system refused be tried again. */
+void reader_tick(struct reader *reader);
+
+/* The page is being freed. */
+void reader_forget(struct page *page);
