@@ -17,6 +17,7 @@ struct dial {
     char *host;
     uint16_t port;
     bool resolving;
+    bool uncertain; /* An address failed otherwise than by refusing. */
     atomic_bool cancelled;
     int unresolved; /* From getaddrinfo. */
     struct addrinfo *addresses;
@@ -61,13 +62,17 @@ static void give_up(struct stream *stream, const char *why)
 
 static void on_attempt_timeout(struct timer *timer);
 
-/* `cause` is why the previous attempt failed. */
+/* `cause` is why the previous attempt failed, or 0 before the first. */
 static void try_next(struct stream *stream, int cause)
 {
     struct dial *dial = stream->dial;
     timer_stop(&stream->deadline);
-    for (stream_drop_socket(stream); dial->next; stream_drop_socket(stream)) {
+    for (;;) {
+        stream_drop_socket(stream);
+        dial->uncertain |= cause && cause != ECONNREFUSED;
         const struct addrinfo *address = dial->next;
+        if (!address)
+            break;
         dial->next = address->ai_next;
         stream->peer = endpoint_of(address->ai_addr);
         stream->fd = net_socket(address->ai_family);
@@ -80,7 +85,13 @@ static void try_next(struct stream *stream, int cause)
         }
         cause = errno;
     }
+    stream->refused = !dial->uncertain;
     give_up(stream, strerror(cause));
+}
+
+bool stream_refused(const struct stream *stream)
+{
+    return stream->refused;
 }
 
 static void on_attempt_timeout(struct timer *timer)
@@ -121,7 +132,7 @@ static void on_resolved(struct job *job)
     else if (dial->unresolved)
         give_up(dial->stream, gai_strerror(dial->unresolved));
     else
-        try_next(dial->stream, EADDRNOTAVAIL);
+        try_next(dial->stream, 0);
 }
 
 void dial_start(struct stream *stream)

@@ -64,7 +64,7 @@ static bool connected(const struct stream *stream)
 static void watch_as_needed(struct stream *stream)
 {
     int what = stream->blocked ? EV_WRITE : 0;
-    if (!stream->input_ended)
+    if (!stream->input_ended && !stream->held_end)
         what |= stream->paused_polls < PAUSED_POLLS ? EV_READ : EV_READ | EV_ET;
     if (connected(stream))
         stream_watch(stream, (short)what);
@@ -207,10 +207,17 @@ static size_t offer(struct stream *stream, struct slice input)
     return used;
 }
 
+static bool input_held(const struct stream *stream)
+{
+    return spool_size(&stream->input) && (stream->waiting || list_linked(&stream->offer.link));
+}
+
 static void offer_kept(struct task *task)
 {
     struct stream *stream = CONTAINER_OF(task, struct stream, offer);
     spool_use(stream->net, &stream->input, offer(stream, spool_slice(&stream->input)));
+    if (stream->held_end && !input_held(stream))
+        stream_end(stream, stream->held_end);
 }
 
 static void offer_shared(struct stream *stream)
@@ -249,8 +256,14 @@ static void decrypt(struct stream *stream, struct slice ciphertext, struct buf *
     if (!stream->ready && (SSL_is_init_finished(stream->tls) || input->size))
         become_ready(stream);
     deliver(stream, input);
-    if (!open && !stream->closed)
+    if (open || stream->closed)
+        return;
+    if (input_held(stream)) {
+        stream->held_end = xstrdup(why.text);
+        watch_as_needed(stream);
+    } else {
         end_tls(stream, why.text);
+    }
 }
 
 /* The buffer that new input goes to, holding the kept input. */
@@ -303,7 +316,7 @@ static void check_paused(struct stream *stream)
         watch_as_needed(stream);
         return;
     }
-    struct pollfd state = {.fd = stream->fd, .events = POLLRDHUP};
+    struct pollfd state = {.fd = stream->fd, .events = stream->waiting ? 0 : POLLRDHUP};
     if (poll(&state, 1, 0) > 0)
         end_by_socket(stream, state.revents & POLLERR ? ECONNRESET : 0);
 }
@@ -321,7 +334,7 @@ static void on_event(UNUSED evutil_socket_t fd, short what, void *argument)
     } else if (what & EV_WRITE) {
         watch_as_needed(stream);
     }
-    if (!(what & EV_READ) || stream->input_ended)
+    if (!(what & EV_READ) || stream->input_ended || stream->held_end)
         return;
     if (stream->paused)
         check_paused(stream);
@@ -339,19 +352,26 @@ static void offer_again(struct stream *stream)
         loop_defer(stream->net->loop, &stream->offer, offer_kept);
 }
 
-void stream_pause(struct stream *stream)
-{
-    stream->paused = !stream->finishing;
-}
-
 void stream_resume(struct stream *stream)
 {
     bool narrowed = stream->paused_polls == PAUSED_POLLS;
-    stream->paused = false;
+    stream->paused = stream->waiting = false;
     stream->paused_polls = 0;
     if (narrowed)
         watch_as_needed(stream);
     offer_again(stream);
+}
+
+void stream_pause(struct stream *stream)
+{
+    if (stream->waiting)
+        stream_resume(stream); /* Starts afresh, to notice a close that the wait passed over. */
+    stream->paused = true;
+}
+
+void stream_wait(struct stream *stream)
+{
+    stream->paused = stream->waiting = true;
 }
 
 /* Life cycle */
@@ -396,6 +416,7 @@ void stream_free(struct stream *stream)
     list_remove(&stream->link);
     task_cancel(&stream->reap);
     SSL_free(stream->tls);
+    free(stream->held_end);
     buf_deinit(&stream->input.buf);
     buf_deinit(&stream->output.buf);
     buf_deinit(&stream->sealed.buf);

@@ -26,7 +26,8 @@ struct stream_ops {
     size_t (*on_data)(void *owner, struct slice data);
     /* Optional. The stream was congested and no longer is. */
     void (*on_drain)(void *owner);
-    /* The peer closed or the stream failed, noticed even while paused. The owner must call stream_close. */
+    /* The peer closed or the stream failed, noticed even while paused. The owner must call stream_close or
+     * stream_finish, now or later. */
     void (*on_end)(void *owner, const char *why);
 };
 
@@ -58,7 +59,13 @@ bool stream_congested(struct stream *stream);
 
 /* Stops on_data and reading. Resuming offers the kept input again, in this pass or the next. */
 void stream_pause(struct stream *stream);
+/* As stream_pause, but an orderly close by the peer is reported only after the resume, once all input was offered.
+ * Either may follow the other without a resume between them. */
+void stream_wait(struct stream *stream);
 void stream_resume(struct stream *stream);
+
+/* True if connecting failed because every address refused it: the host is there and nothing listens. */
+bool stream_refused(const struct stream *stream);
 
 /* Bytes so far, for noticing silence and stalls. */
 uint64_t stream_bytes_read(const struct stream *stream);

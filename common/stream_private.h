@@ -51,8 +51,10 @@ struct stream {
     uint64_t bytes_read, bytes_written;
     struct endpoint peer;
     int write_error;
+    char *held_end;       /* Why TLS ended, while input from before that has yet to be offered. */
     uint8_t paused_polls; /* How often input was ready during this pause. */
-    bool outgoing, ready, paused, offering, congested;
+    bool outgoing, refused, ready, paused, offering, congested;
+    bool waiting;     /* The pause is stream_wait's. */
     bool blocked;     /* The socket took less than it was given. */
     bool input_ended; /* Nothing more will be read. */
     bool finishing, output_ended, closed;
