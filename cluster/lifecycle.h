@@ -47,7 +47,7 @@ struct cluster *cluster_open(const struct cluster_config *config, struct error *
 void cluster_free(struct cluster *cluster);
 
 uint16_t cluster_port(const struct cluster *cluster);
-/* By its name, or else by its address as cluster_address_parse reads it. NULL if there is none. */
+/* By its name, or by its HOST or HOST:PORT. NULL if there is none. */
 const struct member *cluster_find(const struct cluster *cluster, const char *name);
 
 /* Embed an operation in its owner. A zeroed one is idle. `done` runs once, in bounded time, never inside the function
