@@ -215,8 +215,7 @@ static void run_command(struct amqp_channel *ch, const struct method *m)
 
 WIRE_INLINE void settle(struct amqp_channel *ch, uint32_t id, struct slice payload)
 {
-    struct method m;
-    m.multiple = m.requeue = false;
+    struct method m = {0};
     if (UNLIKELY(!method_decode_inline(id, payload, &m))) {
         input_refuse_method(ch->conn, payload);
         return;
@@ -240,6 +239,11 @@ static void open_channel(struct amqp_channel *ch)
         connection_fail(conn, REPLY_NOT_ALLOWED, CHANNEL_OPEN,
                         "number of channels opened (%u) has reached the negotiated channel_max (%u)",
                         conn->open_channels, conn->channel_max);
+        return;
+    }
+    struct error error;
+    if (!session_may_add_channel(conn->session, &error)) {
+        connection_fail(conn, error.code, CHANNEL_OPEN, "%s", error.text);
         return;
     }
     conn->open_channels++;

@@ -156,11 +156,13 @@ void connection_finish(struct connection *conn)
 static void on_tick(struct timer *timer)
 {
     struct connection *conn = CONTAINER_OF(timer, struct connection, heartbeat);
-    uint64_t bytes_read = stream_bytes_read(conn->stream);
-    /* A client cannot be heard while we do not read, and one that is blocked may be stuck in a write. */
-    bool excused = conn->blocked || (conn->waiting && !input_awaits_reader(conn));
-    conn->silent_ticks = excused || bytes_read != conn->bytes_read_at_tick ? 0 : conn->silent_ticks + 1;
-    conn->bytes_read_at_tick = bytes_read;
+    /* A client cannot be heard while we do not read, and one that is blocked may be stuck in a write.
+     * One that we wait for shows that it is alive by reading. */
+    bool awaited = input_awaits_reader(conn);
+    bool excused = conn->blocked || (conn->waiting && !awaited);
+    uint64_t progress = awaited ? stream_bytes_written(conn->stream) : stream_bytes_read(conn->stream);
+    conn->silent_ticks = excused || progress != conn->progress_at_tick ? 0 : conn->silent_ticks + 1;
+    conn->progress_at_tick = progress;
     if (conn->silent_ticks >= SILENT_TICKS_ALLOWED) {
         connection_drop(conn, "missed heartbeats from the client");
         return;

@@ -56,7 +56,7 @@ struct connection {
     bool hears_cancel, hears_blocked, hears_refusal; /* The client's capabilities. */
 
     uint8_t silent_ticks;
-    uint64_t bytes_read_at_tick;
+    uint64_t progress_at_tick;
     struct timer heartbeat, deadline;
     struct task wake, reap;
     struct login login;

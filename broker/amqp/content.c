@@ -67,7 +67,7 @@ void content_reset(struct amqp_channel *ch)
 
 void content_begin(struct amqp_channel *ch, struct slice payload)
 {
-    struct method method;
+    struct method method = {0};
     if (UNLIKELY(!method_decode_inline(BASIC_PUBLISH, payload, &method))) {
         input_refuse_method(ch->conn, payload);
         return;

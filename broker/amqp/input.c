@@ -240,8 +240,13 @@ size_t input_receive(void *owner, struct slice input)
         cursor_skip(&c, used);
     }
     content_return_input(conn);
-    if (conn->waiting && conn->state != CONNECTION_CLOSED)
-        stream_pause(conn->stream);
+    if (conn->waiting && conn->state != CONNECTION_CLOSED) {
+        /* An alarm may last, so a client that leaves meanwhile is not kept for the sake of its unread messages. */
+        if (conn->blocked)
+            stream_pause(conn->stream);
+        else
+            stream_wait(conn->stream);
+    }
     return input.size - cursor_left(&c);
 }
 

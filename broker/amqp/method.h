@@ -7,8 +7,6 @@
 
 #define METHOD_ID(class_id, method_id) ((class_id) << 16 | (method_id))
 
-enum { CLASS_CONNECTION = 10 };
-
 enum method_id {
     CONNECTION_START = METHOD_ID(10, 10),
     CONNECTION_START_OK = METHOD_ID(10, 11),
@@ -115,10 +113,9 @@ static inline uint32_t method_class(uint32_t id)
     return id >> 16;
 }
 
-/* Literal zeroes stand for reserved fields. */
-WIRE_INLINE void method_layout(struct wire *w, uint32_t id, struct method *m)
+/* In the layouts, literal zeroes stand for reserved fields. */
+WIRE_INLINE void connection_method_layout(struct wire *w, uint32_t id, struct method *m)
 {
-    wire_u32(w, &m->id);
     switch (id) {
     case CONNECTION_START:
         wire_u8(w, &m->version_major);
@@ -180,6 +177,14 @@ WIRE_INLINE void method_layout(struct wire *w, uint32_t id, struct method *m)
     case ACCESS_REQUEST_OK:
         wire_u16(w, &(uint16_t){0});
         break;
+    default:
+        break;
+    }
+}
+
+WIRE_INLINE void topology_method_layout(struct wire *w, uint32_t id, struct method *m)
+{
+    switch (id) {
     case EXCHANGE_DECLARE:
         wire_u16(w, &(uint16_t){0});
         wire_shortstr(w, &m->exchange);
@@ -234,6 +239,14 @@ WIRE_INLINE void method_layout(struct wire *w, uint32_t id, struct method *m)
     case QUEUE_DELETE_OK:
         wire_u32(w, &m->message_count);
         break;
+    default:
+        break;
+    }
+}
+
+WIRE_INLINE void message_method_layout(struct wire *w, uint32_t id, struct method *m)
+{
+    switch (id) {
     case BASIC_QOS:
         wire_u32(w, &m->prefetch_size);
         wire_u16(w, &m->prefetch_count);
@@ -307,6 +320,17 @@ WIRE_INLINE void method_layout(struct wire *w, uint32_t id, struct method *m)
     default:
         break;
     }
+}
+
+WIRE_INLINE void method_layout(struct wire *w, uint32_t id, struct method *m)
+{
+    wire_u32(w, &m->id);
+    if (id < EXCHANGE_DECLARE)
+        connection_method_layout(w, id, m);
+    else if (id < BASIC_QOS)
+        topology_method_layout(w, id, m);
+    else
+        message_method_layout(w, id, m);
 }
 
 /* As method_decode, for a payload whose id is known. Sets only the arguments that the method has. */

@@ -49,12 +49,11 @@ static void on_deliver(void *owner, const struct channel_delivery *delivery)
     const struct amqp_channel *ch = owner;
     const struct connection *conn = ch->conn;
     const struct message *message = &delivery->message;
-    struct method method;
-    method.consumer_tag = delivery->consumer_tag;
-    method.delivery_tag = delivery->tag;
-    method.redelivered = delivery->redelivered;
-    method.exchange = message->exchange;
-    method.routing_key = message->routing_key;
+    struct method method = {.consumer_tag = delivery->consumer_tag,
+                            .delivery_tag = delivery->tag,
+                            .redelivered = delivery->redelivered,
+                            .exchange = message->exchange,
+                            .routing_key = message->routing_key};
     struct buf *out = stream_output(conn->stream);
     method_put_inline(out, ch->number, BASIC_DELIVER, &method);
     frame_put_content(out, ch->number, conn->frame_max, message->properties, message->body);
