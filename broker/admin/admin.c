@@ -1,0 +1,182 @@
+#include "broker/admin/admin.h"
+
+#include "broker/admin/definitions.h"
+#include "broker/admin/envelope.h"
+#include "broker/admin/request.h"
+#include "broker/node/files.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { PROVISION_RETRY_MS = 200 };
+
+static bool state_allows(struct request *request, struct error *error)
+{
+    const struct node *node = request->node;
+    const struct operation *operation = request->order.operation;
+    if (operation->needs == NEEDS_NOTHING)
+        return true;
+    if (!node->broker) {
+        struct cluster_status status;
+        cluster_get_status(node->cluster, &status);
+        return error_set(error, FAULT_UNAVAILABLE, "the node is not ready: %s",
+                         status.problem ? status.problem : "it is starting; see await_startup");
+    }
+    if (operation->needs == NEEDS_APP && node->mode == NODE_APP_STOPPED && !request->order.local)
+        return error_set(error, FAULT_USAGE, "%s needs the broker to be running; run start_app", operation->name);
+    request->broker = node->broker;
+    return true;
+}
+
+static bool referents_exist(struct request *request, struct error *error)
+{
+    for (const struct parameter *parameter = request->order.operation->parameters; parameter->name; parameter++) {
+        if (parameter->type == PARAMETER_VHOST && !request_argument(request, parameter->name))
+            json_object_set_new(request->order.arguments, parameter->name, json_string("/"));
+        struct slice name = request_text(request, parameter->name);
+        if (parameter->type == PARAMETER_VHOST && !request_find_vhost(request, name, error))
+            return false;
+        if (parameter->type == PARAMETER_USER && name.size && !request_find_user(request, name, error))
+            return false;
+        if (parameter->type == PARAMETER_MEMBER && !cluster_find(request->node->cluster, (const char *)name.data))
+            return error_set(error, FAULT_NOT_FOUND, "'%.*s' is not a member of this cluster; see cluster_status",
+                             SLICE_ARGS(name));
+    }
+    return true;
+}
+
+static void start(struct task *task)
+{
+    struct request *request = CONTAINER_OF(task, struct request, start);
+    const struct operation *operation = request->order.operation;
+    struct error error;
+    if (!operation_check(operation, request->order.arguments, &error) || !state_allows(request, &error) ||
+        !referents_exist(request, &error))
+        request_fail(request, &error);
+    else if (request->order.local)
+        request_answer(request, operation->local ? operation->local(request) : json_array());
+    else if (operation->build)
+        request_commit(request, operation->build, request_done);
+    else
+        operation->run(request);
+}
+
+static void on_deadline(struct timer *timer)
+{
+    struct request *request = CONTAINER_OF(timer, struct request, deadline);
+    request_refuse(request, FAULT_TIMEOUT, "%s did not finish within %g s, and may still take effect",
+                   request->order.operation->name, (double)request->order.timeout_ms / 1000);
+}
+
+void admin_run(struct admin *admin, const struct admin_order *order)
+{
+    struct request *request = xmalloc(sizeof *request);
+    *request = (struct request){
+        .admin = admin, .node = admin->node, .order = *order, .warnings = json_array(), .notes = json_object()};
+    json_incref(order->arguments);
+    list_push(&admin->requests, &request->link);
+    loop_defer(admin->node->loop, &request->start, start);
+    if (order->timeout_ms)
+        timer_start(admin->node->loop, &request->deadline, order->timeout_ms, on_deadline);
+}
+
+static void reply(void *rpc, const struct admin_answer *answer)
+{
+    struct buf body = {0};
+    envelope_put_answer(answer, &body);
+    rpc_reply(rpc, buf_slice(&body));
+    buf_deinit(&body);
+}
+
+static void on_rpc(void *admin, struct rpc_request *rpc, struct slice body)
+{
+    struct admin_order order;
+    struct error error;
+    json_t *envelope = envelope_read_order(body, &order, &error);
+    order.done = reply;
+    order.owner = rpc;
+    if (order.operation)
+        admin_run(admin, &order);
+    else
+        reply(rpc, &(struct admin_answer){.error = &error});
+    json_decref(envelope);
+}
+
+static void provision(void *owner);
+
+static void retry_provision(struct timer *timer)
+{
+    provision(CONTAINER_OF(timer, struct admin, provision_retry));
+}
+
+static void on_provisioned(void *owner, const struct admin_answer *answer)
+{
+    struct admin *admin = owner;
+    struct node *node = admin->node;
+    struct error error;
+    for (size_t i = 0; i < json_array_size(answer->warnings); i++)
+        log_warning(&node->log, "%s", json_string_value(json_array_get(answer->warnings, i)));
+    if (!answer->error) {
+        node_provisioned(node);
+    } else if (answer->error->code == FAULT_UNAVAILABLE) {
+        timer_start(node->loop, &admin->provision_retry, PROVISION_RETRY_MS, retry_provision);
+    } else {
+        error_set(&error, 0, "cannot create the first definitions: %s", answer->error->text);
+        node_fail(node, &error);
+    }
+}
+
+static void provision(void *owner)
+{
+    json_t *arguments = json_object();
+    admin_run(owner, &(struct admin_order){&provision_operation, arguments, .done = on_provisioned, .owner = owner});
+    json_decref(arguments);
+}
+
+/* Finishing one request may start or finish others, so the search begins again each time. */
+static struct request *find_dependent(const struct admin *admin, bool all)
+{
+    list_each(link, &admin->requests) {
+        struct request *request = CONTAINER_OF(link, struct request, link);
+        if (all || request->broker || request->order.operation == &provision_operation)
+            return request;
+    }
+    return NULL;
+}
+
+static void interrupt(struct admin *admin, bool all, const char *why)
+{
+    for (struct request *request; (request = find_dependent(admin, all));)
+        request_refuse(request, FAULT_UNAVAILABLE, "%s was interrupted: %s", request->order.operation->name, why);
+    timer_stop(&admin->provision_retry);
+}
+
+static void on_broker_end(void *admin)
+{
+    interrupt(admin, false, "the node is leaving its cluster");
+}
+
+struct admin *admin_new(struct node *node, struct error *error)
+{
+    const char *path = settings_text(node->settings, "load_definitions");
+    if (!path)
+        path = settings_text(node->settings, "definitions.local.path");
+    json_t *definitions = path ? files_read_json(path, error) : NULL;
+    if (path && !definitions)
+        return NULL;
+    struct admin *admin = xmalloc(sizeof *admin);
+    *admin = (struct admin){.node = node, .worker = worker_new(node->loop, "admin"), .definitions = definitions};
+    list_init(&admin->requests);
+    node->hooks = (struct node_hooks){admin, provision, on_broker_end};
+    rpc_serve(node->cluster, RPC_ADMIN, on_rpc, admin);
+    return admin;
+}
+
+void admin_free(struct admin *admin)
+{
+    interrupt(admin, true, "the node is stopping");
+    admin->node->hooks = (struct node_hooks){0};
+    worker_free(admin->worker);
+    json_decref(admin->definitions);
+    free(admin);
+}

@@ -1,0 +1,31 @@
+/* Runs the operations of operation.h on a node, for callers in this process and for those at its cluster port.
+ * It also provisions the node: the default user and virtual host, or the file that load_definitions names. */
+#pragma once
+#include "broker/admin/operation.h"
+
+struct admin;
+struct node;
+
+/* Call before the node's loop runs. NULL if the file of definitions cannot be read. */
+struct admin *admin_new(struct node *node, struct error *error);
+/* Fails the operations that are still running. Call it right before node_free. */
+void admin_free(struct admin *admin);
+
+/* All is borrowed for the callback. */
+struct admin_answer {
+    const struct error *error; /* NULL on success. Otherwise its code is an admin_fault. */
+    json_t *result;            /* NULL if there is nothing to tell. */
+    json_t *warnings;          /* An array of texts. */
+};
+
+struct admin_order {
+    const struct operation *operation;
+    json_t *arguments;   /* Shared, and given its defaults. */
+    uint64_t timeout_ms; /* Zero means none. */
+    bool local;          /* Only this node's share of an operation that spans the cluster. */
+    void (*done)(void *owner, const struct admin_answer *answer);
+    void *owner;
+};
+
+/* `done` runs once, never inside this function. */
+void admin_run(struct admin *admin, const struct admin_order *order);

@@ -1,0 +1,207 @@
+/* Operations on the connections, channels and consumers of every node.
+ * A connection's pid is <NODE.ID>, and a channel's is <NODE.ID.NUMBER>. */
+#include "broker/admin/request.h"
+#include "broker/admin/values.h"
+
+#include <inttypes.h>
+
+enum { PATIENCE_MS = 5000 };
+
+struct listing {
+    const struct request *request;
+    const char *node;
+    json_t *rows, *columns;
+};
+
+static json_t *connection_pid(const char *node, uint64_t id)
+{
+    return json_sprintf("<%s.%" PRIu64 ">", node, id);
+}
+
+static json_t *channel_pid(const struct listing *listing, const struct channel_info *channel)
+{
+    return json_sprintf("<%s.%" PRIu64 ".%u>", listing->node, channel->session->id, channel->number);
+}
+
+/* Sends on only the columns that were asked for. Takes the reference. */
+static void add_row(struct listing *listing, json_t *row)
+{
+    json_t *kept = json_object(), *column;
+    size_t index;
+    json_array_foreach(listing->columns, index, column)
+        json_object_set(kept, json_string_value(column), json_object_get(row, json_string_value(column)));
+    json_array_append_new(listing->rows, kept);
+    json_decref(row);
+}
+
+static void on_session(void *owner, const struct session_info *info)
+{
+    struct listing *listing = owner;
+    json_t *row = json_pack("{so so so so ss ss so si}", "pid", connection_pid(listing->node, info->id), "name",
+                            text_to_json(info->name), "user", text_to_json(info->user), "vhost",
+                            text_to_json(info->vhost), "node", listing->node, "state", info->state, "connected_at",
+                            value_count(info->connected_wall_ms), "channels", (int)info->channels);
+    session_describe(info->session, row);
+    add_row(listing, row);
+}
+
+static void on_channel(void *owner, const struct channel_info *info)
+{
+    struct listing *listing = owner;
+    const struct session_info *session = info->session;
+    add_row(listing, json_pack("{so so so si so so ss sb sb so so so so so so so}", "pid", channel_pid(listing, info),
+                               "connection", connection_pid(listing->node, session->id), "name",
+                               json_sprintf("%.*s (%u)", SLICE_ARGS(session->name), info->number), "number",
+                               info->number, "user", text_to_json(session->user), "vhost", text_to_json(session->vhost),
+                               "node", listing->node, "transactional", info->transactional, "confirm", info->confirm,
+                               "consumer_count", value_count(info->consumers), "messages_unacknowledged",
+                               value_count(info->unacked), "messages_unconfirmed", value_count(info->unconfirmed),
+                               "messages_uncommitted", value_count(info->uncommitted_messages), "acks_uncommitted",
+                               value_count(info->uncommitted_acks), "prefetch_count", value_count(info->prefetch),
+                               "global_prefetch_count", value_count(info->global_prefetch)));
+}
+
+static void on_consumer(void *owner, const struct consumer_info *info)
+{
+    struct listing *listing = owner;
+    if (!slice_equal(info->channel->session->vhost, request_text(listing->request, "vhost")))
+        return;
+    add_row(listing, json_pack("{so so so sb so sb so}", "queue_name", text_to_json(info->queue), "channel_pid",
+                               channel_pid(listing, info->channel), "consumer_tag", text_to_json(info->tag),
+                               "ack_required", !info->no_ack, "prefetch_count", value_count(info->prefetch),
+                               "exclusive", info->exclusive, "arguments", table_to_json(info->arguments)));
+}
+
+static const char *own_name(const struct request *request)
+{
+    return settings_text(request->node->settings, "node.name");
+}
+
+static json_t *visit(const struct request *request, struct sessions_visitor visitor)
+{
+    struct listing listing = {request, own_name(request), json_array(),
+                              operation_columns(request->order.operation, request->order.arguments)};
+    sessions_visit(request->broker->sessions, &visitor, &listing);
+    json_decref(listing.columns);
+    return listing.rows;
+}
+
+static json_t *local_connections(struct request *request)
+{
+    return visit(request, (struct sessions_visitor){.on_session = on_session});
+}
+
+static json_t *local_channels(struct request *request)
+{
+    return visit(request, (struct sessions_visitor){.on_channel = on_channel});
+}
+
+static json_t *local_consumers(struct request *request)
+{
+    return visit(request, (struct sessions_visitor){.on_consumer = on_consumer});
+}
+
+static void answer_rows(struct request *request)
+{
+    request_answer_rows(request, json_incref(request->result));
+}
+
+static void list_everywhere(struct request *request)
+{
+    request_gather(request, PATIENCE_MS, answer_rows);
+}
+
+static json_t *evict(const struct request *request, const struct session_filter *filter)
+{
+    return json_pack(
+        "[o]", value_count(sessions_evict(request->broker->sessions, filter, request_string(request, "explanation"))));
+}
+
+static json_t *local_close_one(struct request *request)
+{
+    struct slice text = request_text(request, "connection");
+    const char *dot = strrchr((const char *)text.data, '.');
+    struct session_filter filter = {.name = text};
+    if (dot && text.data[0] == '<' && slice_to_u64(slice_of(dot + 1, strcspn(dot + 1, ">")), &filter.id) && filter.id)
+        filter.name = SLICE("");
+    else
+        filter.id = 0;
+    return evict(request, &filter);
+}
+
+static json_t *local_close_all(struct request *request)
+{
+    struct session_filter filter = {.user = request_text(request, "username")};
+    if (!request_flag(request, "global"))
+        filter.vhost = request_text(request, "vhost");
+    return evict(request, &filter);
+}
+
+static void answer_closed(struct request *request)
+{
+    json_int_t closed = 0;
+    for (size_t i = 0; i < json_array_size(request->result); i++)
+        closed += json_integer_value(json_array_get(request->result, i));
+    if (!closed && request_argument(request, "connection"))
+        request_refuse(request, FAULT_NOT_FOUND, "there is no connection '%s'; see list_connections pid name",
+                       request_string(request, "connection"));
+    else
+        request_answer(request, json_pack("{sI}", "closed", closed));
+}
+
+static void close_everywhere(struct request *request)
+{
+    request_gather(request, PATIENCE_MS, answer_closed);
+}
+
+const struct operation client_operations[] = {
+    {"list_connections",
+     "Lists the connections of every node",
+     {COLUMNS},
+     .run = list_everywhere,
+     .local = local_connections,
+     .columns = "user peer_host peer_port state",
+     .more_columns = "pid name node vhost channels connected_at host port protocol auth_mechanism frame_max "
+                     "channel_max timeout client_properties recv_oct send_oct ssl ssl_protocol ssl_cipher "
+                     "peer_cert_subject peer_cert_issuer",
+     .banner = "Listing connections"},
+    {"list_channels",
+     "Lists the channels of every node",
+     {COLUMNS},
+     .run = list_everywhere,
+     .local = local_channels,
+     .columns = "pid user consumer_count messages_unacknowledged",
+     .more_columns = "connection name number node vhost transactional confirm messages_unconfirmed "
+                     "messages_uncommitted acks_uncommitted prefetch_count global_prefetch_count",
+     .banner = "Listing channels"},
+    {"list_consumers",
+     "Lists the consumers of a virtual host",
+     {IN_VHOST, COLUMNS},
+     .run = list_everywhere,
+     .local = local_consumers,
+     .columns = "queue_name channel_pid consumer_tag ack_required prefetch_count arguments",
+     .more_columns = "exclusive",
+     .banner = "Listing consumers in vhost {vhost}"},
+    {"close_connection",
+     "Closes a connection, given its pid or name",
+     {REQUIRED("connection", NAME), REQUIRED("explanation", NAME)},
+     .run = close_everywhere,
+     .local = local_close_one,
+     .banner = "Closing connection {connection}, reason: {explanation}",
+     .outcome = "Closed {closed} connection"},
+    {"close_all_connections",
+     "Closes the connections to one virtual host, or with --global to all, on every node",
+     {IN_VHOST, OPTION("global", FLAG), REQUIRED("explanation", NAME)},
+     .run = close_everywhere,
+     .local = local_close_all,
+     .banner = "Closing connections, reason: {explanation}",
+     .outcome = "Closed {closed} connections"},
+    {"close_all_user_connections",
+     "Closes a user's connections on every node",
+     {REQUIRED("username", USER), REQUIRED("explanation", NAME)},
+     .run = close_everywhere,
+     .local = local_close_all,
+     .banner = "Closing connections of user {username}, reason: {explanation}",
+     .outcome = "Closed {closed} connections"},
+    {0},
+};

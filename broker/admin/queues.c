@@ -1,0 +1,251 @@
+/* Operations on queues. */
+#include "broker/admin/survey.h"
+#include "broker/admin/values.h"
+#include "broker/routing/policy.h"
+
+#include <stdlib.h>
+
+/* What the columns of one row are made from. */
+struct view {
+    const struct request *request;
+    const struct probe *probe;
+    const struct queue_spec *spec;
+    struct handle_placement placement;
+};
+
+enum column {
+    /* These need the master's answer. */
+    COLUMN_MESSAGES,
+    COLUMN_READY,
+    COLUMN_UNACKED,
+    COLUMN_BYTES,
+    COLUMN_READY_BYTES,
+    COLUMN_UNACKED_BYTES,
+    COLUMN_CONSUMERS,
+    COLUMN_STATE,
+    /* These do not. */
+    COLUMN_NAME,
+    COLUMN_DURABLE,
+    COLUMN_AUTO_DELETE,
+    COLUMN_EXCLUSIVE,
+    COLUMN_ARGUMENTS,
+    COLUMN_TYPE,
+    COLUMN_POLICY,
+    COLUMN_OPERATOR_POLICY,
+    COLUMN_MASTER,
+    COLUMN_SLAVES,
+    COLUMN_SYNCHRONISED,
+    COLUMN_ONLINE,
+};
+
+#define QUEUE_COLUMNS(X)                                    \
+    X("messages_ready", COLUMN_READY)                       \
+    X("messages_unacknowledged", COLUMN_UNACKED)            \
+    X("message_bytes", COLUMN_BYTES)                        \
+    X("message_bytes_ready", COLUMN_READY_BYTES)            \
+    X("message_bytes_unacknowledged", COLUMN_UNACKED_BYTES) \
+    X("consumers", COLUMN_CONSUMERS)                        \
+    X("state", COLUMN_STATE)                                \
+    X("durable", COLUMN_DURABLE)                            \
+    X("auto_delete", COLUMN_AUTO_DELETE)                    \
+    X("exclusive", COLUMN_EXCLUSIVE)                        \
+    X("arguments", COLUMN_ARGUMENTS)                        \
+    X("type", COLUMN_TYPE)                                  \
+    X("policy", COLUMN_POLICY)                              \
+    X("operator_policy", COLUMN_OPERATOR_POLICY)            \
+    X("pid", COLUMN_MASTER)                                 \
+    X("leader", COLUMN_MASTER)                              \
+    X("slave_pids", COLUMN_SLAVES)                          \
+    X("mirror_pids", COLUMN_SLAVES)                         \
+    X("synchronised_slave_pids", COLUMN_SYNCHRONISED)       \
+    X("synchronised_mirror_pids", COLUMN_SYNCHRONISED)      \
+    X("online", COLUMN_ONLINE)
+#define AS_ENTRY(name, column) {name, column},
+#define AS_WORD(name, column) name " "
+
+static enum column column_named(const json_t *name)
+{
+    static const struct {
+        const char *name;
+        enum column column;
+    } known[] = {{"messages", COLUMN_MESSAGES}, QUEUE_COLUMNS(AS_ENTRY)};
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strcmp(known[i].name, json_string_value(name)) == 0)
+            return known[i].column;
+    }
+    return COLUMN_NAME;
+}
+
+static json_t *count_cell(const struct probe *probe, enum column column)
+{
+    const struct handle_reply *counts = &probe->counts;
+    const uint64_t values[] = {
+        [COLUMN_MESSAGES] = counts->messages + counts->unacked,
+        [COLUMN_READY] = counts->messages,
+        [COLUMN_UNACKED] = counts->unacked,
+        [COLUMN_BYTES] = counts->ready_bytes + counts->unacked_bytes,
+        [COLUMN_READY_BYTES] = counts->ready_bytes,
+        [COLUMN_UNACKED_BYTES] = counts->unacked_bytes,
+        [COLUMN_CONSUMERS] = counts->consumers,
+    };
+    return probe->counted ? value_count(values[column]) : json_null();
+}
+
+static json_t *policy_cell(const struct view *view, enum policy_kind kind)
+{
+    const struct policy_spec *policy = policy_of_queue(view->request->broker->router, kind, view->spec->vhost,
+                                                       view->spec->name, handle_quorum(view->probe->queue));
+    return text_to_json(policy ? policy->name : SLICE(""));
+}
+
+static json_t *copies_cell(const struct view *view, size_t first, bool synchronised_only)
+{
+    json_t *names = json_array();
+    for (size_t i = first; i < view->placement.count; i++) {
+        if (!synchronised_only || view->placement.copies[i].synchronised)
+            json_array_append_new(names,
+                                  json_string(request_member_name(view->request, view->placement.copies[i].node)));
+    }
+    return names;
+}
+
+static json_t *cell(const struct view *view, enum column column)
+{
+    switch (column) {
+    case COLUMN_STATE:
+        return json_string(view->probe->counted ? "running" : view->placement.running ? "unreachable" : "down");
+    case COLUMN_NAME:
+        return text_to_json(view->spec->name);
+    case COLUMN_DURABLE:
+        return json_boolean(view->spec->durable);
+    case COLUMN_AUTO_DELETE:
+        return json_boolean(view->spec->auto_delete);
+    case COLUMN_EXCLUSIVE:
+        return json_boolean(view->spec->owner);
+    case COLUMN_ARGUMENTS:
+        return table_to_json(view->spec->arguments);
+    case COLUMN_TYPE:
+        return json_string(handle_quorum(view->probe->queue) ? "quorum" : "classic");
+    case COLUMN_POLICY:
+        return policy_cell(view, POLICY_USER);
+    case COLUMN_OPERATOR_POLICY:
+        return policy_cell(view, POLICY_OPERATOR);
+    case COLUMN_MASTER:
+        return json_string(view->placement.count ? request_member_name(view->request, view->placement.copies[0].node)
+                                                 : "");
+    case COLUMN_SLAVES:
+    case COLUMN_SYNCHRONISED:
+        return copies_cell(view, 1, column == COLUMN_SYNCHRONISED);
+    case COLUMN_ONLINE:
+        return copies_cell(view, !view->placement.running, false);
+    default:
+        return count_cell(view->probe, column);
+    }
+}
+
+static void answer_queues(struct request *request)
+{
+    const struct survey *survey = request->state;
+    json_t *names = json_object_get(request->notes, "columns"), *rows = json_array();
+    size_t width = json_array_size(names);
+    enum column *columns = xcalloc(width, sizeof *columns);
+    for (size_t j = 0; j < width; j++)
+        columns[j] = column_named(json_array_get(names, j));
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct probe *probe = &survey->probes[i];
+        if (handle_deleted(probe->queue))
+            continue;
+        struct view view = {.request = request, .probe = probe, .spec = handle_spec(probe->queue)};
+        handle_placement(probe->queue, &view.placement);
+        json_t *row = json_object();
+        for (size_t j = 0; j < width; j++)
+            json_object_set_new(row, json_string_value(json_array_get(names, j)), cell(&view, columns[j]));
+        json_array_append_new(rows, row);
+    }
+    free(columns);
+    if (survey->waiting)
+        request_warn(request, "%zu queues did not answer in time, and have no counts", survey->waiting);
+    request_answer(request, rows);
+}
+
+static bool listed(const struct request *request, const struct handle *queue)
+{
+    if (!slice_equal(handle_spec(queue)->vhost, request_text(request, "vhost")))
+        return false;
+    struct handle_placement placement;
+    handle_placement(queue, &placement);
+    bool online = request_flag(request, "online"), offline = request_flag(request, "offline");
+    if (request_flag(request, "local"))
+        return placement.count && placement.copies[0].node == cluster_self(request->node->cluster);
+    return online == offline || placement.running == online;
+}
+
+static void list_queues(struct request *request)
+{
+    json_t *names = operation_columns(request->order.operation, request->order.arguments);
+    bool counting = false;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        counting |= column_named(json_array_get(names, i)) <= COLUMN_STATE;
+    json_object_set_new(request->notes, "columns", names);
+    survey_take(request, listed, counting, answer_queues);
+}
+
+static void on_removed(struct handle_call *call, const struct handle_reply *reply)
+{
+    struct request *request = CONTAINER_OF(call, struct request, queue_call);
+    if (reply->error)
+        request_fail(request, reply->error);
+    else
+        request_answer(request, json_pack("{so}", "messages", value_count(reply->messages)));
+}
+
+/* NULL if it has failed the request. */
+static struct handle *named_queue(struct request *request)
+{
+    struct handle *queue =
+        queues_find(request->broker->queues, request_text(request, "vhost"), request_text(request, "queue"));
+    if (!queue)
+        request_refuse(request, FAULT_NOT_FOUND, "no queue '%s' in vhost '%s'", request_string(request, "queue"),
+                       request_string(request, "vhost"));
+    return queue;
+}
+
+static void purge_queue(struct request *request)
+{
+    request->queue_call.done = on_removed;
+    struct handle *queue = named_queue(request);
+    if (queue)
+        handle_purge(queue, &request->queue_call);
+}
+
+static void delete_queue(struct request *request)
+{
+    request->queue_call.done = on_removed;
+    struct handle *queue = named_queue(request);
+    if (queue)
+        handle_delete(queue, request_flag(request, "if-unused"), request_flag(request, "if-empty"),
+                      &request->queue_call);
+}
+
+const struct operation queue_operations[] = {
+    {"list_queues",
+     "Lists the queues of a virtual host, with counts from the whole cluster",
+     {IN_VHOST, OPTION("online", FLAG), OPTION("offline", FLAG), OPTION("local", FLAG), COLUMNS},
+     .run = list_queues,
+     .columns = "name messages",
+     .more_columns = QUEUE_COLUMNS(AS_WORD),
+     .banner = "Listing queues for vhost {vhost}"},
+    {"purge_queue",
+     "Removes a queue's ready messages",
+     {IN_VHOST, REQUIRED("queue", NAME)},
+     .run = purge_queue,
+     .banner = "Purging queue '{queue}' in vhost '{vhost}'",
+     .outcome = "Purged {messages} messages"},
+    {"delete_queue",
+     "Deletes a queue, also while its node is down",
+     {IN_VHOST, OPTION("if-empty", FLAG), OPTION("if-unused", FLAG), REQUIRED("queue", NAME)},
+     .run = delete_queue,
+     .banner = "Deleting queue '{queue}' on vhost '{vhost}'",
+     .outcome = "Queue was successfully deleted with {messages} ready messages"},
+    {0},
+};

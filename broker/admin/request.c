@@ -1,0 +1,337 @@
+#include "broker/admin/request.h"
+
+#include "broker/admin/envelope.h"
+#include "broker/admin/values.h"
+#include "broker/amqp/reply.h"
+#include "broker/auth/document.h"
+#include "broker/auth/users.h"
+#include "broker/routing/vhost.h"
+#include "broker/store/tables.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+enum { POLL_MS = 5, MAX_CONFLICTS = 64, FORWARD_TIMEOUT_MS = 600000 };
+
+struct hashing {
+    struct job job;
+    struct request *request; /* NULL once that has ended. */
+    json_t *users;
+};
+
+json_t *request_argument(const struct request *request, const char *name)
+{
+    return json_object_get(request->order.arguments, name);
+}
+
+struct slice request_text(const struct request *request, const char *name)
+{
+    return document_text(request->order.arguments, name);
+}
+
+const char *request_string(const struct request *request, const char *name)
+{
+    return (const char *)request_text(request, name).data;
+}
+
+bool request_flag(const struct request *request, const char *name)
+{
+    return json_is_true(request_argument(request, name));
+}
+
+void request_warn(struct request *request, const char *format, ...)
+{
+    struct error warning;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(warning.text, sizeof warning.text, format, arguments);
+    va_end(arguments);
+    json_array_append_new(request->warnings, text_to_json(slice_from(warning.text)));
+}
+
+static void finish(struct request *request, const struct error *error)
+{
+    list_remove(&request->link);
+    task_cancel(&request->start);
+    timer_stop(&request->deadline);
+    timer_stop(&request->poll);
+    mnesia_abandon(&request->commit);
+    rpc_abandon_all(&request->gather);
+    rpc_abandon(&request->forward);
+    cluster_abandon(&request->cluster_op);
+    handle_abandon(&request->queue_call);
+    login_abandon(&request->login);
+    if (request->hashing)
+        request->hashing->request = NULL;
+    if (request->release)
+        request->release(request->state);
+    request->order.done(request->order.owner, &(struct admin_answer){error, request->result, request->warnings});
+    json_decref(request->order.arguments);
+    json_decref(request->result);
+    json_decref(request->warnings);
+    json_decref(request->notes);
+    free(request);
+}
+
+void request_done(struct request *request)
+{
+    finish(request, NULL);
+}
+
+void request_answer(struct request *request, json_t *result)
+{
+    json_decref(request->result);
+    request->result = result;
+    finish(request, NULL);
+}
+
+void request_fail(struct request *request, const struct error *error)
+{
+    struct error fault = *error;
+    if (error->code == REPLY_NOT_FOUND)
+        fault.code = FAULT_NOT_FOUND;
+    else if (error->code < FAULT_USAGE || error->code >= REPLY_SUCCESS)
+        fault.code = FAULT_REFUSED;
+    finish(request, &fault);
+}
+
+void request_refuse(struct request *request, enum admin_fault fault, const char *format, ...)
+{
+    struct error error = {.code = (int)fault};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error.text, sizeof error.text, format, arguments);
+    va_end(arguments);
+    finish(request, &error);
+}
+
+static int compare_rows(const void *a, const void *b, void *columns)
+{
+    int order = 0;
+    for (size_t i = 0; !order && i < json_array_size(columns); i++) {
+        const char *column = json_string_value(json_array_get(columns, i));
+        order = slice_compare(document_text(*(json_t *const *)a, column), document_text(*(json_t *const *)b, column));
+    }
+    return order;
+}
+
+void request_answer_rows(struct request *request, json_t *rows)
+{
+    size_t count = json_array_size(rows), index;
+    json_t **sorted = xcalloc(count + 1, sizeof(json_t *)), *row, *column;
+    json_array_foreach(rows, index, row)
+        sorted[index] = row;
+    json_t *columns = operation_columns(request->order.operation, NULL), *result = json_array();
+    qsort_r(sorted, count, sizeof(json_t *), compare_rows, columns);
+    json_decref(columns);
+    columns = operation_columns(request->order.operation, request->order.arguments);
+    for (size_t i = 0; i < count; i++) {
+        json_array_append_new(result, row = json_object());
+        json_array_foreach(columns, index, column) {
+            json_t *cell = json_object_get(sorted[i], json_string_value(column));
+            json_object_set(row, json_string_value(column), cell ? cell : json_null());
+        }
+        json_object_clear(sorted[i]);
+    }
+    json_decref(columns);
+    json_decref(rows);
+    free(sorted);
+    request_answer(request, result);
+}
+
+static void on_committed(struct mnesia_call *call, enum mnesia_result result);
+
+static void submit(struct request *request)
+{
+    struct mnesia_txn *txn = mnesia_txn_new();
+    struct error error;
+    if (!request->builder(request, txn, &error)) {
+        mnesia_txn_free(txn);
+        request_fail(request, &error);
+        return;
+    }
+    request->commit.done = on_committed;
+    mnesia_submit(cluster_db(request->node->cluster), txn, MNESIA_WAIT_EVERYWHERE, &request->commit);
+}
+
+static void on_committed(struct mnesia_call *call, enum mnesia_result result)
+{
+    struct request *request = CONTAINER_OF(call, struct request, commit);
+    if (result == MNESIA_OK)
+        request->next(request);
+    else if (result == MNESIA_TOO_LARGE)
+        request_refuse(request, FAULT_REFUSED, "the change is larger than %d bytes", MNESIA_MAX_TXN_BYTES);
+    else if (result == MNESIA_UNAVAILABLE)
+        request_refuse(request, FAULT_UNAVAILABLE,
+                       "no majority of the cluster answered, and the change may still take effect; see cluster_status");
+    else if (++request->conflicts == MAX_CONFLICTS)
+        request_refuse(request, FAULT_UNAVAILABLE, "other changes kept getting in the way; try again");
+    else
+        submit(request);
+}
+
+void request_commit(struct request *request, operation_builder *builder, operation_step *next)
+{
+    request->builder = builder;
+    request->next = next;
+    request->conflicts = 0;
+    submit(request);
+}
+
+static void on_poll(struct timer *timer)
+{
+    struct request *request = CONTAINER_OF(timer, struct request, poll);
+    if (request->condition(request) || loop_now_ms(request->node->loop) >= request->patience_ends_ms)
+        request->next(request);
+    else
+        timer_start(request->node->loop, timer, POLL_MS, on_poll);
+}
+
+void request_await(struct request *request, bool (*condition)(struct request *request), uint64_t patience_ms,
+                   operation_step *next)
+{
+    request->condition = condition;
+    request->patience_ends_ms = patience_ms ? loop_now_ms(request->node->loop) + patience_ms : UINT64_MAX;
+    request->next = next;
+    on_poll(&request->poll);
+}
+
+static void on_share(struct rpc_gather *gather, uint64_t node, const struct error *error, struct slice reply)
+{
+    struct request *request = CONTAINER_OF(gather, struct request, gather);
+    struct admin_answer answer = {.error = error};
+    struct error room;
+    json_t *envelope = error ? NULL : envelope_read_answer(reply, &answer, &room);
+    const struct member *member = cluster_member(request->node->cluster, node);
+    if (!answer.error)
+        json_array_extend(request->result, answer.result);
+    else if (member && member->session)
+        request_warn(request, "%s did not answer: %s", member->name, answer.error->text);
+    json_decref(envelope);
+}
+
+static void on_gathered(struct rpc_gather *gather)
+{
+    struct request *request = CONTAINER_OF(gather, struct request, gather);
+    request->next(request);
+}
+
+void request_gather(struct request *request, uint64_t patience_ms, operation_step *next)
+{
+    struct admin_order order = request->order;
+    struct buf body = {0};
+    order.local = true;
+    envelope_put_order(&order, &body);
+    json_decref(request->result);
+    request->result = json_array();
+    request->next = next;
+    request->gather = (struct rpc_gather){.on_reply = on_share, .done = on_gathered};
+    rpc_send_all(request->node->cluster, RPC_ADMIN, buf_slice(&body), patience_ms, &request->gather);
+    buf_deinit(&body);
+}
+
+static void on_forwarded(struct rpc_call *call, const struct error *error, struct slice reply)
+{
+    struct request *request = CONTAINER_OF(call, struct request, forward);
+    if (error) {
+        request_refuse(request, FAULT_UNAVAILABLE, "%s", error->text);
+        return;
+    }
+    struct admin_answer answer;
+    struct error room;
+    json_t *envelope = envelope_read_answer(reply, &answer, &room);
+    if (answer.error)
+        request_fail(request, answer.error);
+    else
+        request_answer(request, json_incref(answer.result));
+    json_decref(envelope);
+}
+
+void request_forward(struct request *request, uint64_t node, const char *operation, json_t *arguments)
+{
+    struct buf body = {0};
+    envelope_put_order(&(struct admin_order){operation_find(operation), arguments, .timeout_ms = FORWARD_TIMEOUT_MS},
+                       &body);
+    request->forward.done = on_forwarded;
+    rpc_send(request->node->cluster, node, RPC_ADMIN, buf_slice(&body), FORWARD_TIMEOUT_MS, &request->forward);
+    buf_deinit(&body);
+    json_decref(arguments);
+}
+
+static void on_cluster_op(struct cluster_op *op, const struct error *error)
+{
+    struct request *request = CONTAINER_OF(op, struct request, cluster_op);
+    if (error)
+        request_refuse(request, FAULT_REFUSED, "%s", error->text);
+    else
+        request->next(request);
+}
+
+struct cluster_op *request_cluster_op(struct request *request, operation_step *next)
+{
+    if (request->release)
+        request->release(request->state);
+    request->release = NULL;
+    request->broker = NULL;
+    request->next = next;
+    request->cluster_op.done = on_cluster_op;
+    return &request->cluster_op;
+}
+
+static void hash_passwords(struct job *job)
+{
+    size_t index;
+    json_t *user;
+    json_array_foreach(CONTAINER_OF(job, struct hashing, job)->users, index, user) {
+        if (!json_is_string(json_object_get(user, "password")))
+            continue;
+        struct slice password = document_text(user, "password");
+        /* Everyone knows the default password, so a slow hash of it would only delay a new node. */
+        struct password_hash hash =
+            password_hash_new(slice_equal(password, SLICE("guest")) ? PASSWORD_SHA256 : PASSWORD_PBKDF2, password);
+        if (!password.size)
+            hash.text[0] = '\0';
+        user_set_password(user, &hash);
+        json_object_del(user, "password");
+    }
+}
+
+static void on_hashed(struct job *job)
+{
+    struct hashing *hashing = CONTAINER_OF(job, struct hashing, job);
+    struct request *request = hashing->request;
+    if (request) {
+        request->hashing = NULL;
+        json_object_set(request->notes, "users", hashing->users);
+        request->next(request);
+    }
+    json_decref(hashing->users);
+    free(hashing);
+}
+
+void request_hash_passwords(struct request *request, json_t *users, operation_step *next)
+{
+    request->next = next;
+    request->hashing = xmalloc(sizeof *request->hashing);
+    *request->hashing = (struct hashing){{.work = hash_passwords, .done = on_hashed}, request, json_deep_copy(users)};
+    json_decref(users);
+    worker_submit(request->admin->worker, &request->hashing->job);
+}
+
+bool request_find_vhost(const struct request *request, struct slice name, struct error *error)
+{
+    return vhost_find(request->broker->router, name) ||
+           error_set(error, FAULT_NO_VHOST, "virtual host '%.*s' does not exist", SLICE_ARGS(name));
+}
+
+bool request_find_user(const struct request *request, struct slice name, struct error *error)
+{
+    return mnesia_get(cluster_db(request->node->cluster), TABLE_USERS, name) ||
+           error_set(error, FAULT_NO_USER, "user '%.*s' does not exist", SLICE_ARGS(name));
+}
+
+const char *request_member_name(const struct request *request, uint64_t node)
+{
+    const struct member *member = cluster_member(request->node->cluster, node);
+    return member ? member->name : "(forgotten)";
+}

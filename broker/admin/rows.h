@@ -1,0 +1,20 @@
+/* Definitions as JSON objects, with the field names of RabbitMQ's exports. Each returns a new reference. */
+#pragma once
+#include "broker/routing/binding.h"
+#include "broker/routing/exchange.h"
+#include "broker/routing/policy.h"
+#include "broker/routing/vhost.h"
+
+json_t *row_of_vhost(const struct vhost *vhost);
+json_t *row_of_limits(const struct vhost *vhost);
+json_t *row_of_policy(const struct policy_spec *policy);
+json_t *row_of_exchange(const struct exchange_spec *spec);
+json_t *row_of_queue(const struct queue_spec *spec);
+json_t *row_of_binding(const struct binding_spec *spec);
+
+/* The other way. A policy borrows from its row. */
+struct policy_spec row_to_policy(const json_t *row);
+/* A new object of the fields that are a virtual host's metadata, from the row's top level or its "metadata". */
+json_t *row_to_vhost_metadata(const json_t *row);
+/* A new array from an array of tags, or from text with commas. */
+json_t *row_to_tags(json_t *tags);

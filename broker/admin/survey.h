@@ -1,0 +1,25 @@
+/* A look at many queues at once, for listing them and for finding what an operation would lose. */
+#pragma once
+#include "broker/admin/request.h"
+
+struct probe {
+    struct handle *queue;
+    bool counted; /* Its master answered, and `counts` is set. */
+    struct handle_reply counts;
+    struct handle_call call;
+    struct survey *survey;
+};
+
+struct survey {
+    struct probe *probes; /* By virtual host and name. */
+    size_t count, waiting;
+};
+
+typedef bool survey_filter(const struct request *request, const struct handle *queue);
+
+/* A step: makes the request's `state` a survey of the queues that pass the filter. With `counting`, it asks their
+ * masters, all at once, and waits a few seconds at most. One whose node is known to be down is not waited for. */
+void survey_take(struct request *request, survey_filter *filter, bool counting, operation_step *next);
+
+/* Appends, for a refusal: "2 queues ('a' in vhost '/' with 5 messages, 'b' in vhost '/')". */
+void survey_describe(const struct survey *survey, struct buf *out);

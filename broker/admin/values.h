@@ -1,0 +1,24 @@
+/* Small conversions to and from JSON. Functions that return a json_t return a new reference. */
+#pragma once
+#include "broker/amqp/table_json.h"
+#include "common/buf.h"
+
+json_t *value_count(uint64_t count);
+
+/* A string without a NUL in it; one of at most 255 bytes; an array of the first kind. */
+bool value_is_text(const json_t *value);
+bool value_is_name(const json_t *value);
+bool value_is_texts(const json_t *value);
+
+/* Appends the words of a text, which commas or spaces divide, to an array. */
+void value_add_words(json_t *array, const char *text);
+/* True if the array holds this string. */
+bool value_lists(const json_t *array, const char *text);
+
+/* Appends compact JSON. */
+void value_dump(const json_t *value, struct buf *out);
+/* NULL if the text is not JSON. */
+json_t *value_load(struct slice text);
+
+/* Fills an empty buf with an object, or NULL, as a field table. False if it cannot be one. */
+MUST_USE bool value_to_table(json_t *object, struct buf *out);

@@ -1,0 +1,125 @@
+#include "broker/node/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { READ_BYTES = 16384, MAX_JSON_BYTES = 256 << 20 };
+
+static bool failed(const char *action, const char *path, struct error *error)
+{
+    return error_set(error, 0, "cannot %s %s: %s", action, path, strerror(errno));
+}
+
+bool files_read(const char *path, size_t max_bytes, struct buf *out, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return failed("read", path, error);
+    ssize_t got = 0;
+    size_t start = out->size;
+    while (out->size - start <= max_bytes && (got = read(fd, buf_reserve(out, READ_BYTES), READ_BYTES)) > 0)
+        out->size += (size_t)got;
+    if (got < 0)
+        failed("read", path, error);
+    else if (got > 0)
+        error_set(error, 0, "%s is larger than %zu bytes", path, max_bytes);
+    close(fd);
+    return got == 0;
+}
+
+struct slice files_without_bom(struct slice text)
+{
+    const struct slice mark = SLICE("\xEF\xBB\xBF");
+    return slice_starts_with(text, mark) ? slice_of(text.data + mark.size, text.size - mark.size) : text;
+}
+
+json_t *files_read_json(const char *path, struct error *error)
+{
+    struct buf bytes = {0};
+    json_t *json = NULL;
+    if (files_read(path, MAX_JSON_BYTES, &bytes, error)) {
+        struct slice text = files_without_bom(buf_slice(&bytes));
+        json_error_t fault;
+        json = json_loadb((const char *)text.data, text.size, 0, &fault);
+        if (!json)
+            error_set(error, 0, "%s:%d: invalid JSON: %s", path, fault.line, fault.text);
+    }
+    buf_deinit(&bytes);
+    return json;
+}
+
+bool files_in_home(const char *name, struct buf *out, struct error *error)
+{
+    const char *home = getenv("HOME");
+    if (!home || !*home) {
+        const struct passwd *user = getpwuid(getuid());
+        if (!user)
+            return error_set(error, 0, "cannot find ~/%s, because HOME is not set", name);
+        home = user->pw_dir;
+    }
+    buf_printf(out, "%s/%s", home, name);
+    return true;
+}
+
+static bool sync_parent(const char *path)
+{
+    char *copy = xstrdup(path);
+    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    free(copy);
+    if (fd < 0)
+        return false;
+    bool synced = fsync(fd) == 0;
+    close(fd);
+    return synced;
+}
+
+static bool make_directories(const char *path)
+{
+    char *part = xstrdup(path);
+    bool ok = true;
+    for (size_t end = 1; ok && end <= strlen(path); end++) {
+        if (path[end] && path[end] != '/')
+            continue;
+        part[end] = '\0';
+        ok = mkdir(part, S_IRWXU) == 0 ? sync_parent(part) : errno == EEXIST;
+        part[end] = path[end];
+    }
+    free(part);
+    return ok;
+}
+
+int files_lock_directory(const char *path, struct error *error)
+{
+    int fd = make_directories(path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (fd < 0) {
+        failed("use the data directory", path, error);
+        return -1;
+    }
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return fd;
+    if (errno == EWOULDBLOCK)
+        error_set(error, 0, "the data directory %s is locked by another node; stop it or choose another --data-dir",
+                  path);
+    else
+        failed("lock the data directory", path, error);
+    close(fd);
+    return -1;
+}
+
+static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type, UNUSED struct FTW *place)
+{
+    return remove(path);
+}
+
+bool files_remove_directory(const char *path, struct error *error)
+{
+    bool gone = nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT;
+    return (gone && sync_parent(path)) || failed("remove", path, error);
+}

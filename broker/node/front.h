@@ -1,0 +1,27 @@
+/* What the settings say about clients: listeners, TLS, limits and who may log in from where. */
+#pragma once
+#include "broker/amqp/server.h"
+#include "broker/node/settings.h"
+
+enum { FRONT_MAX_LISTENERS = 32 };
+
+struct front_listener {
+    struct listener_address address;
+    bool tls;
+};
+
+/* It borrows from the settings. */
+struct front {
+    struct front_listener listeners[FRONT_MAX_LISTENERS];
+    size_t listener_count;
+    const char **loopback_users; /* Ends with NULL. */
+    struct amqp_options amqp;    /* The fields that are settings. */
+    struct buf ciphers;
+};
+
+/* Also reads the TLS files, to find their faults early. Call front_deinit either way. */
+MUST_USE bool front_init(struct front *front, const struct settings *settings, struct error *error);
+void front_deinit(struct front *front);
+
+/* The address for listener_new. */
+const char *front_host(const struct front_listener *listener);

@@ -1,0 +1,382 @@
+#include "broker/node/node.h"
+
+#include "broker/node/files.h"
+#include "broker/node/resources.h"
+#include "broker/node/version.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static void advance(struct task *task);
+
+static void schedule(struct node *node)
+{
+    loop_defer(node->loop, &node->advance, advance);
+}
+
+static void on_alarm(void *sessions, const char *reason)
+{
+    sessions_set_alarm(sessions, reason);
+}
+
+static void open_front(struct node *node, struct broker *broker)
+{
+    const char *name = settings_text(node->settings, "cluster_name");
+    snprintf(broker->cluster_name, sizeof broker->cluster_name, "%s",
+             name ? name : cluster_member_at(node->cluster, 0)->name);
+    struct amqp_options options = node->front.amqp;
+    options.loop = node->loop;
+    options.net = node->net;
+    options.log = &node->log;
+    options.sessions = broker->sessions;
+    options.logins = broker->logins;
+    options.cluster_name = broker->cluster_name;
+    broker->amqp = amqp_server_new(&options);
+}
+
+static void build_broker(struct node *node)
+{
+    struct mnesia *db = cluster_db(node->cluster);
+    struct broker *broker = node->broker = xcalloc(1, sizeof *broker);
+    broker->router = router_new(db, &node->log);
+    broker->queues = queues_new(&(struct queues_options){.loop = node->loop,
+                                                         .log = &node->log,
+                                                         .cluster = node->cluster,
+                                                         .store = node->store,
+                                                         .owner = broker->router,
+                                                         .find_policy = router_find_policy,
+                                                         .route = router_route_by_name});
+    router_attach(broker->router, broker->queues);
+    broker->access = access_new(db);
+    broker->logins = logins_new(node->loop, db, node->front.loopback_users);
+    broker->sessions = sessions_new(
+        &(struct sessions_options){.loop = node->loop,
+                                   .log = &node->log,
+                                   .cluster = node->cluster,
+                                   .queues = broker->queues,
+                                   .router = broker->router,
+                                   .access = broker->access,
+                                   .consumer_timeout_ms = settings_number(node->settings, "consumer_timeout"),
+                                   .max_transaction_bytes = settings_number(node->settings, "max_transaction_size")});
+    broker->alarms = alarms_new(&(struct alarms_options){.loop = node->loop,
+                                                         .log = &node->log,
+                                                         .cluster = node->cluster,
+                                                         .store = node->store,
+                                                         .directory_fd = node->directory_fd,
+                                                         .limits = &node->alarm_limits,
+                                                         .on_change = on_alarm,
+                                                         .owner = broker->sessions});
+    open_front(node, broker);
+}
+
+static void close_clients(struct node *node)
+{
+    if (!node->listening)
+        return;
+    node->listening = false;
+    amqp_server_stop(node->broker->amqp, node->mode == NODE_DRAINED
+                                             ? "Node was put into maintenance mode"
+                                             : "broker forced connection closure with reason 'shutdown'");
+    log_info(&node->log, "no longer accepting clients");
+}
+
+static void free_broker(struct node *node)
+{
+    struct broker *broker = node->broker;
+    if (!broker)
+        return;
+    if (node->hooks.on_broker_end)
+        node->hooks.on_broker_end(node->hooks.owner);
+    close_clients(node);
+    node->broker = NULL;
+    node->stage = NODE_BARE;
+    node->handing_over = false;
+    amqp_server_free(broker->amqp);
+    alarms_free(broker->alarms);
+    sessions_free(broker->sessions);
+    queues_free(broker->queues);
+    router_free(broker->router);
+    logins_free(broker->logins);
+    access_free(broker->access);
+    free(broker);
+}
+
+static void let_clients_in(struct node *node)
+{
+    struct error error;
+    node->listening = true;
+    for (size_t i = 0; i < node->front.listener_count; i++) {
+        const struct front_listener *listener = &node->front.listeners[i];
+        const char *host = front_host(listener);
+        if (!amqp_server_listen(node->broker->amqp, host, listener->address.port, listener->tls, &error)) {
+            node_fail(node, &error);
+            return;
+        }
+        log_info(&node->log, "accepting AMQP%s clients on port %u of %s", listener->tls ? " over TLS" : "",
+                 listener->address.port, host ? host : "every interface");
+    }
+}
+
+static void on_cluster_stopped(struct cluster_op *op, UNUSED const struct error *error)
+{
+    loop_stop(CONTAINER_OF(op, struct node, stop)->loop);
+}
+
+/* Takes the next step towards what is wanted. */
+static void advance(struct task *task)
+{
+    struct node *node = CONTAINER_OF(task, struct node, advance);
+    if (node->stopping) {
+        if (!node->handing_over && !node->stop.done) {
+            node->stop.done = on_cluster_stopped;
+            cluster_stop(node->cluster, &node->stop);
+        }
+        return;
+    }
+    if (!node->broker || node->mode != NODE_SERVING)
+        return;
+    if (node->stage == NODE_BARE) {
+        node->stage = NODE_PROVISIONING;
+        node->hooks.on_provision(node->hooks.owner);
+    } else if (node->stage == NODE_PROVISIONED && !node->listening) {
+        let_clients_in(node);
+    }
+}
+
+void node_provisioned(struct node *node)
+{
+    node->stage = NODE_PROVISIONED;
+    schedule(node);
+}
+
+static void on_handed_over(void *owner)
+{
+    struct node *node = owner;
+    node->handing_over = false;
+    schedule(node);
+}
+
+static void withdraw(struct node *node)
+{
+    close_clients(node);
+    if (node->broker && !node->handing_over) {
+        node->handing_over = true;
+        queues_hand_over(node->broker->queues, on_handed_over, node);
+    }
+}
+
+void node_set_mode(struct node *node, enum node_mode mode)
+{
+    node->mode = mode;
+    if (mode != NODE_SERVING)
+        withdraw(node);
+    schedule(node);
+}
+
+void node_stop(struct node *node)
+{
+    if (node->stopping)
+        return;
+    node->stopping = true;
+    withdraw(node);
+    schedule(node);
+}
+
+void node_fail(struct node *node, const struct error *cause)
+{
+    if (!node->failure.text[0])
+        node->failure = *cause;
+    node_stop(node);
+}
+
+/* The broker is built before any link frame is read, because peers may already be talking to its queues. */
+static void on_ready(struct cluster_watcher *watcher, bool ready)
+{
+    struct node *node = CONTAINER_OF(watcher, struct node, watcher);
+    if (!ready)
+        free_broker(node);
+    else if (!node->broker && !node->stopping)
+        build_broker(node);
+    schedule(node);
+}
+
+static bool open_store(struct node *node, bool wipe, struct error *error)
+{
+    struct buf directory = {0};
+    buf_printf(&directory, "%s/messages", settings_text(node->settings, "node.data_dir"));
+    struct store_options options = {.directory = (const char *)directory.data,
+                                    .segment_bytes = settings_number(node->settings, "store.segment_size"),
+                                    .cache_bytes = settings_number(node->settings, "store.cache_size")};
+    node->store = NULL;
+    if (!wipe || files_remove_directory(options.directory, error))
+        node->store = store_open(node->loop, &node->log, &options, error);
+    buf_deinit(&directory);
+    return node->store;
+}
+
+static void on_blank(struct cluster_watcher *watcher)
+{
+    struct node *node = CONTAINER_OF(watcher, struct node, watcher);
+    struct error error;
+    free_broker(node);
+    store_close(node->store);
+    if (open_store(node, true, &error))
+        return;
+    /* Returning would tell the cluster that the old messages are gone. The next start tries again. */
+    log_error(&node->log, "%s", error.text);
+    _exit(EXIT_FAILURE);
+}
+
+static const char *cluster_bind(const struct settings *settings)
+{
+    const char *address = settings_text(settings, "distribution.listener.interface");
+    return address ? address : settings_text(settings, "node.bind");
+}
+
+static uint16_t cluster_port_setting(const struct settings *settings)
+{
+    uint64_t port = settings_number(settings, "distribution.listener.port_range.min");
+    return (uint16_t)(port ? port : settings_number(settings, "distribution.listener.port"));
+}
+
+static void refuse_client(UNUSED void *owner, struct stream *stream)
+{
+    stream_close(stream);
+}
+
+/* Clients' ports open only once the cluster is ready, which may be hours away, so a busy one is looked for now. */
+static bool ports_free(struct node *node, struct error *error)
+{
+    struct listener *probes[FRONT_MAX_LISTENERS + 1];
+    size_t count = 0;
+    struct listener *probe = listener_new(node->net, cluster_bind(node->settings), cluster_port_setting(node->settings),
+                                          refuse_client, NULL, error);
+    while (probe) {
+        probes[count++] = probe;
+        if (count > node->front.listener_count)
+            break;
+        const struct front_listener *listener = &node->front.listeners[count - 1];
+        probe = listener_new(node->net, front_host(listener), listener->address.port, refuse_client, NULL, error);
+    }
+    bool all_free = probe;
+    while (count)
+        listener_free(probes[--count]);
+    return all_free;
+}
+
+static bool open_cluster(struct node *node, const struct cookie_key *key, struct error *error)
+{
+    const struct settings *settings = node->settings;
+    struct cluster_address seeds[CLUSTER_MAX_MEMBERS];
+    struct cluster_config config = {
+        .loop = node->loop,
+        .net = node->net,
+        .log = &node->log,
+        .data_dir = settings_text(settings, "node.data_dir"),
+        .name = settings_text(settings, "node.name"),
+        .bind = cluster_bind(settings),
+        .port = cluster_port_setting(settings),
+        .key = *key,
+        .silence_ms = settings_number(settings, "cluster_silence_timeout"),
+        .seeds = seeds,
+        .ram = settings_is(settings, "cluster_formation.node_type", "ram"),
+    };
+    struct setting seed;
+    for (size_t at = 0; settings_next(settings, "cluster_formation.classic_config.nodes.", &at, &seed);) {
+        if (config.seed_count == COUNT_OF(seeds))
+            return error_set(error, 0, "a cluster has at most %d nodes, and more are listed", CLUSTER_MAX_MEMBERS);
+        if (!cluster_address_parse(seed.value, &seeds[config.seed_count++], error))
+            return false;
+    }
+    node->cluster = cluster_open(&config, error);
+    return node->cluster;
+}
+
+/* A limit in bytes wins over its relative form, as in RabbitMQ. */
+static uint64_t alarm_limit(const struct node *node, const char *absolute, const char *relative)
+{
+    if (settings_given(node->settings, absolute) || !settings_text(node->settings, relative))
+        return settings_number(node->settings, absolute);
+    return (uint64_t)(settings_ratio(node->settings, relative) * (double)node->total_memory_bytes);
+}
+
+static void size_up(struct node *node)
+{
+    uint64_t stated = settings_number(node->settings, "total_memory_available_override_value");
+    node->total_memory_bytes = stated ? min_u64(stated, UINT64_MAX >> 12) : resources_total_memory();
+    node->alarm_limits.bytes[ALARM_MEMORY] =
+        alarm_limit(node, "vm_memory_high_watermark.absolute", "vm_memory_high_watermark.relative");
+    node->alarm_limits.bytes[ALARM_DISK] = alarm_limit(node, "disk_free_limit.absolute", "disk_free_limit.relative");
+    node->descriptor_limit = resources_raise_descriptor_limit();
+}
+
+static enum log_level log_level(const struct settings *settings)
+{
+    static const char *const names[] = {"debug", "info", "warning", "error"};
+    enum log_level level = LOG_LEVEL_DEBUG;
+    while (level < LOG_LEVEL_NONE && !settings_is(settings, "log.console.level", names[level]))
+        level++;
+    return level;
+}
+
+static bool open_base(struct node *node, struct error *error)
+{
+    struct cookie_key key;
+    if (!front_init(&node->front, node->settings, error))
+        return false;
+    node->directory_fd = files_lock_directory(settings_text(node->settings, "node.data_dir"), error);
+    return node->directory_fd >= 0 && ports_free(node, error) &&
+           cookie_load(settings_text(node->settings, "node.cookie_file"), COOKIE_CREATE, &key, error) &&
+           open_store(node, false, error) && open_cluster(node, &key, error);
+}
+
+struct node *node_open(struct loop *loop, const struct settings *settings, struct error *error)
+{
+    struct node *node = xmalloc(sizeof *node);
+    *node = (struct node){.loop = loop,
+                          .log = {stderr, log_level(settings)},
+                          .settings = settings,
+                          .net = net_new(loop),
+                          .started_ms = loop_now_ms(loop),
+                          .directory_fd = -1,
+                          .watcher = {.on_ready = on_ready, .on_blank = on_blank}};
+    size_up(node);
+    if (!open_base(node, error)) {
+        node_free(node);
+        return NULL;
+    }
+    cluster_watch(node->cluster, &node->watcher);
+    return node;
+}
+
+void node_announce(const struct node *node)
+{
+    const struct settings *settings = node->settings;
+    log_info(&node->log, "Warren " WARREN_VERSION " is starting as %s, with data in %s and cluster port %u",
+             settings_text(settings, "node.name"), settings_text(settings, "node.data_dir"),
+             cluster_port(node->cluster));
+    struct setting setting;
+    for (size_t at = 0; settings_next(settings, "", &at, &setting);) {
+        if (setting.unused)
+            log_warning(&node->log, "the setting %s is unused: it tunes something that Warren does not have",
+                        setting.key);
+    }
+}
+
+/* The cluster's port closes after the store does, which tells `warrenctl stop` that the data is at rest. */
+void node_free(struct node *node)
+{
+    free_broker(node);
+    task_cancel(&node->advance);
+    if (node->store)
+        store_close(node->store);
+    if (node->cluster) {
+        cluster_unwatch(&node->watcher);
+        cluster_free(node->cluster);
+    }
+    if (node->directory_fd >= 0)
+        close(node->directory_fd);
+    net_free(node->net);
+    front_deinit(&node->front);
+    free(node);
+}

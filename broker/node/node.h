@@ -1,0 +1,75 @@
+/* One node, assembled from its settings.
+ *
+ * The *base* (data directory, store, cluster) lasts as long as the node, so an operator can always reach it. The
+ * *broker* is all that rests on the replicated tables. It exists while they can be trusted, and is built anew when the
+ * node changes cluster. Clients are let in once the broker exists and has been *provisioned* with its first
+ * definitions, and while the mode is NODE_SERVING. */
+#pragma once
+#include "broker/auth/access.h"
+#include "broker/auth/login.h"
+#include "broker/node/alarms.h"
+#include "broker/node/front.h"
+#include "broker/session/sessions.h"
+#include "cluster/lifecycle.h"
+
+struct broker {
+    struct router *router;
+    struct queues *queues;
+    struct access *access;
+    struct logins *logins;
+    struct sessions *sessions;
+    struct alarms *alarms;
+    struct amqp_server *amqp;
+    char cluster_name[CLUSTER_NAME_BYTES];
+};
+
+/* In the last two the node has no clients and has handed over its queues, but it still votes and mirrors. */
+enum node_mode { NODE_SERVING, NODE_DRAINED, NODE_APP_STOPPED };
+
+struct node_hooks {
+    void *owner;
+    /* Create the first definitions, then call node_provisioned or node_fail. */
+    void (*on_provision)(void *owner);
+    /* The broker is about to be freed. Let go of it, and give up provisioning. */
+    void (*on_broker_end)(void *owner);
+};
+
+/* Others read these fields, and change only `hooks`, before the loop runs, and `alarm_limits`. */
+struct node {
+    struct loop *loop;
+    struct log log;
+    const struct settings *settings;
+    struct node_hooks hooks;
+    struct net *net;
+    struct store *store;
+    struct cluster *cluster;
+    struct broker *broker; /* NULL while there is none. */
+    struct front front;
+    struct alarm_limits alarm_limits;
+    uint64_t total_memory_bytes, descriptor_limit, started_ms;
+    int directory_fd;
+    enum node_mode mode;
+    enum { NODE_BARE, NODE_PROVISIONING, NODE_PROVISIONED } stage;
+    bool listening, handing_over, stopping;
+    struct error failure; /* Its text is empty unless the node gave up. */
+
+    struct cluster_watcher watcher;
+    struct cluster_op stop;
+    struct task advance;
+};
+
+/* The settings, completed by place.h, are borrowed until node_free. */
+struct node *node_open(struct loop *loop, const struct settings *settings, struct error *error);
+/* Logs the start, and the settings that are unused. */
+void node_announce(const struct node *node);
+/* Call once the loop has stopped. */
+void node_free(struct node *node);
+
+void node_provisioned(struct node *node);
+/* Leaving NODE_SERVING closes the clients at once, and sets `handing_over` until the queues have new masters. */
+void node_set_mode(struct node *node, enum node_mode mode);
+
+/* Closes the clients, hands over the queues, ends the session, and then stops the loop. Safe to repeat. */
+void node_stop(struct node *node);
+/* As node_stop, and keeps the first cause in `failure`. */
+void node_fail(struct node *node, const struct error *cause);
