@@ -299,8 +299,7 @@ static bool agrees(const struct bed_node *node, const struct bed_node *other)
 
 static bool is_settled(const struct bed_node *node)
 {
-    struct cluster_status status;
-    cluster_get_status(node->cluster, &status);
+    struct cluster_status status = bed_status(node);
     size_t fellows = 0;
     for (size_t i = 0; i < node->bed->count; i++) {
         const struct bed_node *other = &node->bed->nodes[i];
@@ -333,8 +332,7 @@ void bed_settle(struct bed *bed)
 
 static struct bed_node *leader_of(const struct bed_node *node)
 {
-    struct cluster_status status;
-    cluster_get_status(node->cluster, &status);
+    struct cluster_status status = bed_status(node);
     for (size_t i = 0; i < node->bed->count; i++) {
         struct bed_node *other = &node->bed->nodes[i];
         if (other->cluster && cluster_self(other->cluster) == status.leader && cluster_leading(other->cluster))
@@ -392,4 +390,34 @@ enum mnesia_result bed_commit(struct bed_node *node, struct mnesia_txn *txn)
     mnesia_submit(cluster_db(node->cluster), txn, MNESIA_WAIT_EVERYWHERE, &commit.call);
     BED_UNTIL(node->bed, !commit.call.pending);
     return commit.result;
+}
+
+struct mnesia_txn *bed_record(const char *key, struct mnesia_ref parent)
+{
+    struct mnesia_txn *txn = mnesia_txn_new();
+    mnesia_put(txn, BED_TABLE, slice_from(key), SLICE(""), &(struct mnesia_ties){.parents = {parent}});
+    return txn;
+}
+
+void bed_put(struct bed_node *node, const char *key)
+{
+    ck_assert_int_eq(bed_commit(node, bed_record(key, (struct mnesia_ref){0})), MNESIA_OK);
+}
+
+bool bed_has(const struct bed_node *node, const char *key)
+{
+    return mnesia_get(cluster_db(node->cluster), BED_TABLE, slice_from(key)) != NULL;
+}
+
+struct cluster_status bed_status(const struct bed_node *node)
+{
+    struct cluster_status status;
+    cluster_get_status(node->cluster, &status);
+    return status;
+}
+
+bool bed_complains(const struct bed_node *node, const char *words)
+{
+    const char *problem = bed_status(node).problem;
+    return problem && strstr(problem, words);
 }

@@ -95,3 +95,20 @@ const char *bed_await(struct bed *bed, struct bed_outcome *outcome);
 void bed_join(struct bed_node *node, const struct bed_node *seed, bool ram);
 /* Waits until every member has applied the transaction, or it has failed. */
 enum mnesia_result bed_commit(struct bed_node *node, struct mnesia_txn *txn);
+
+/* Records with no value in a table that no layer uses, for seeing what is replicated, kept or lost. */
+enum { BED_TABLE = MNESIA_TABLES - 1 };
+struct mnesia_txn *bed_record(const char *key, struct mnesia_ref parent);
+/* Writes one with no parent, which must succeed. */
+void bed_put(struct bed_node *node, const char *key);
+bool bed_has(const struct bed_node *node, const char *key);
+
+/* Its pointers are borrowed until the bed steps. */
+struct cluster_status bed_status(const struct bed_node *node);
+bool bed_complains(const struct bed_node *node, const char *words);
+
+#define BED_ASSERT_CONTAINS(text, words)                                                 \
+    do {                                                                                 \
+        const char *whole = (text);                                                      \
+        ck_assert_msg(strstr(whole, words), "'%s' does not contain '%s'", whole, words); \
+    } while (0)
