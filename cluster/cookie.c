@@ -13,7 +13,7 @@
 
 /* The salt and the count are part of the link protocol: every node must derive the same key. */
 #define SALT "warren cluster link 1"
-enum { ITERATIONS = 30000, RANDOM_BYTES = 24, RANDOM_TEXT_BYTES = RANDOM_BYTES / 3 * 4 };
+enum { ITERATIONS = 100000, RANDOM_BYTES = 24, RANDOM_TEXT_BYTES = RANDOM_BYTES / 3 * 4 };
 
 void cookie_derive(struct slice cookie, struct cookie_key *key)
 {

@@ -2,8 +2,6 @@
 
 #include "cluster/calls.h"
 
-#include <errno.h>
-
 enum { MAX_STRANGERS = 256, WARNING_INTERVAL_MS = 10000 };
 
 #define WRONG_COOKIE "it has another cookie; give every node the same cookie file"
@@ -87,7 +85,7 @@ static bool on_dial_frame(struct link *link, uint8_t type, struct slice payload)
 static void on_dial_end(struct link *link, const char *why)
 {
     struct peer *peer = link->owner;
-    if (!peer->control && strstr(why, strerror(ECONNREFUSED)))
+    if (!peer->control && stream_refused(link->stream))
         replica_peer_gone(peer->cluster->db, peer->id);
     peer_dial_failed(peer, link_wrong_cookie(link) ? WRONG_COOKIE : why);
 }

@@ -381,8 +381,10 @@ void peers_look(const struct cluster *cluster, struct outlook *out)
     for (size_t i = 0; i < view->count; i++) {
         const struct member *member = &cluster->census.entries[i].member;
         const struct peer *peer = peer_find(cluster, member->id);
-        const struct report *report = peer && peer->hearing == HEARING_HEARD ? &peer->report : NULL;
-        view->nodes[i] = (struct view_node){member, member->id == view->self ? &out->own : report,
-                                            replica_votes(cluster->db, member->id)};
+        bool own = member->id == view->self, heard = peer && peer->hearing == HEARING_HEARD;
+        uint64_t incarnation = own ? cluster->identity.incarnation : heard ? peer->incarnation : member->incarnation;
+        /* A RAM node's vote died with the process that had it. */
+        bool voter = replica_votes(cluster->db, member->id) && !(member->ram && incarnation != member->incarnation);
+        view->nodes[i] = (struct view_node){member, own ? &out->own : heard ? &peer->report : NULL, voter};
     }
 }

@@ -20,6 +20,8 @@ static SSL_SESSION *session_for(SSL *connection)
 static int offer_key(SSL *connection, UNUSED const EVP_MD *digest, const uint8_t **identity, size_t *identity_bytes,
                      SSL_SESSION **session)
 {
+    /* No authority is trusted, so a server that ignores the key and shows a certificate is refused. */
+    SSL_set_verify(connection, SSL_VERIFY_PEER, NULL);
     *identity = (const uint8_t *)IDENTITY;
     *identity_bytes = sizeof IDENTITY - 1;
     *session = session_for(connection);
@@ -53,8 +55,6 @@ static SSL_CTX *context_for(struct psk *psk)
                 SSL_CTX_set_app_data(context, psk);
     ASSERT(made);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-    /* No authority is trusted, so a server that ignores the key and shows a certificate is refused. */
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_psk_use_session_callback(context, offer_key);
     SSL_CTX_set_psk_find_session_callback(context, find_key);
     SSL_CTX_set_info_callback(context, note_alert);

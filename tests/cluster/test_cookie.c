@@ -58,7 +58,7 @@ START_TEST(a_missing_file_is_created_private_random_and_stable)
 }
 END_TEST
 
-/* From Python: hashlib.pbkdf2_hmac("sha256", b"SECRET", b"warren cluster link 1", 30000). */
+/* From Python: hashlib.pbkdf2_hmac("sha256", b"SECRET", b"warren cluster link 1", 100000). */
 START_TEST(the_key_is_the_documented_one_however_an_editor_saved_the_file)
 {
     const char *texts[] = {"SECRET", "SECRET\n", "\xEF\xBB\xBF SECRET\r\n\r\n"};
@@ -66,7 +66,7 @@ START_TEST(the_key_is_the_documented_one_however_an_editor_saved_the_file)
         struct cookie_key key;
         struct error error;
         ck_assert(load_text(slice_from(texts[i]), 0400, &key, &error));
-        ck_assert_mem_eq(key.bytes, "\xea\xd0\xb4\x24\x28\xe7\x8d\x29", 8);
+        ck_assert_mem_eq(key.bytes, "\x10\xda\x6f\xda\xfc\xc3\xfe\x11", 8);
     }
 }
 END_TEST
