@@ -46,6 +46,7 @@ MUST_USE WIRE_INLINE enum frame_status frame_decode(struct slice input, uint32_t
 {
     if (UNLIKELY(input.size < FRAME_START_BYTES))
         return FRAME_NO_START;
+    *out = (struct frame){0};
     struct wire w = wire_reader(input);
     frame_start_layout(&w, out);
     if (UNLIKELY(out->size > max_payload))
@@ -89,6 +90,7 @@ WIRE_INLINE void content_header_layout(struct wire *w, struct content_header *he
 /* Does not look inside the properties. */
 MUST_USE WIRE_INLINE bool content_header_decode(struct slice payload, struct content_header *out)
 {
+    *out = (struct content_header){0};
     struct wire w = wire_reader(payload);
     content_header_layout(&w, out);
     out->properties = cursor_rest(&w.in);

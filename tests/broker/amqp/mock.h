@@ -201,10 +201,10 @@ static inline void mock_ask(struct channel *channel)
         mock_reply(channel);
 }
 
-#define MOCK_REQUEST(signature) \
-    void signature              \
-    {                           \
-        mock_ask(channel);      \
+#define MOCK_REQUEST(...)  \
+    void __VA_ARGS__       \
+    {                      \
+        mock_ask(channel); \
     }
 
 MOCK_REQUEST(channel_finish(struct channel *channel))
