@@ -247,7 +247,7 @@ static void drop_removed_peers(struct raft *raft)
     }
 }
 
-bool raft_hand_over(struct raft *raft)
+bool raft_hand_over(struct raft *raft, uint64_t node)
 {
     struct raft_leading *leading = raft->leading;
     if (!leading)
@@ -255,7 +255,8 @@ bool raft_hand_over(struct raft *raft)
     const struct raft_peer *heir = NULL;
     for (size_t i = 0; i < leading->peer_count; i++) {
         const struct raft_peer *peer = &leading->peers[i];
-        if (!roster_votes(&raft->journal.roster, peer->node, peer->life) || !leader_in_touch(raft, peer))
+        if ((node && peer->node != node) || !roster_votes(&raft->journal.roster, peer->node, peer->life) ||
+            !leader_in_touch(raft, peer))
             continue;
         if (!heir || peer->stored > heir->stored || (peer->stored == heir->stored && heir->ram))
             heir = peer;

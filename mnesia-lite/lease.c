@@ -58,9 +58,9 @@ void lease_grant(struct raft *raft, struct raft_peer *peer, struct raft_message 
     if (until_ms <= raft->now_ms || !peer->clock_ms || !lease_keeping_up(raft, peer) ||
         !roster_find(&raft->journal.roster, peer->node))
         return;
-    peer->lease_until_ms = max_u64(peer->lease_until_ms, until_ms);
     append->echo_ms = peer->clock_ms;
     append->lease_ms = until_ms - raft->now_ms;
+    peer->lease_until_ms = max_u64(peer->lease_until_ms, peer->heard_ms + append->lease_ms);
     append->lease_floor = max_u64(raft->settled, raft->leading->first_index);
 }
 

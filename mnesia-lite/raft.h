@@ -133,7 +133,8 @@ enum raft_link_state raft_link_state(const struct raft *raft, uint64_t node);
 MUST_USE bool raft_receive(struct raft *raft, uint64_t node, struct slice bytes);
 /* Appends a batch, or sends it to the leader. It may be lost either way. False if it certainly was. */
 bool raft_propose(struct raft *raft, struct slice batch);
-bool raft_hand_over(struct raft *raft);
+/* As replica_hand_over. */
+bool raft_hand_over(struct raft *raft, uint64_t node);
 
 /* The host is about to write the ballot and every entry after `stored`. Then it reports that write's success. */
 void raft_storing(struct raft *raft);

@@ -2,7 +2,7 @@
 #include "mnesia-lite/replica.h"
 
 #include "common/worker.h"
-#include "mnesia-lite/disk.h"
+#include "mnesia-lite/table_file.h"
 
 struct replica {
     struct mnesia db;
@@ -11,7 +11,7 @@ struct replica {
     struct task run, write_out;
     struct timer timer;
 
-    struct disk *disk;
+    struct table_file *file;
     struct worker *worker;
     struct job job; /* While it is out, the worker owns the disk and the rest of these fields. */
     struct engine_write write;
@@ -53,7 +53,7 @@ static void on_timer(struct timer *timer)
 static void write_on_worker(struct job *job)
 {
     struct replica *replica = CONTAINER_OF(job, struct replica, job);
-    replica->written = disk_write(replica->disk, &replica->write, &replica->write_error);
+    replica->written = table_file_write(replica->file, &replica->write, &replica->write_error);
 }
 
 static void on_written(struct job *job)
@@ -115,7 +115,7 @@ static void replica_free(struct replica *replica)
     task_cancel(&replica->run);
     task_cancel(&replica->write_out);
     timer_stop(&replica->timer);
-    disk_free(replica->disk);
+    table_file_free(replica->file);
     engine_deinit(&replica->db);
     free(replica);
 }
@@ -125,7 +125,7 @@ struct mnesia *replica_open(const struct replica_options *options, struct error 
     struct replica *replica = xcalloc(1, sizeof *replica);
     replica->loop = options->loop;
     replica->log = options->log;
-    replica->disk = disk_new(options->path);
+    replica->file = table_file_new(options->path);
     replica->worker = worker_new(options->loop, "tables");
     replica->job = (struct job){.work = write_on_worker, .done = on_written};
     struct engine_setup setup = {.node = options->node,
@@ -138,7 +138,7 @@ struct mnesia *replica_open(const struct replica_options *options, struct error 
     loop_random(options->loop, &setup.seed, sizeof setup.seed);
     struct mnesia *db = &replica->db;
     engine_init(db, &setup);
-    if (!(options->ram ? disk_remove(replica->disk, error) : disk_load(replica->disk, db, error))) {
+    if (!(options->ram ? table_file_remove(replica->file, error) : table_file_load(replica->file, db, error))) {
         replica_free(replica);
         return NULL;
     }
@@ -161,7 +161,7 @@ void replica_found(struct mnesia *db)
 static bool remove_file(struct mnesia *db, struct error *error)
 {
     worker_drain(replica_of(db)->worker);
-    return disk_remove(replica_of(db)->disk, error);
+    return table_file_remove(replica_of(db)->file, error);
 }
 
 bool replica_reset(struct mnesia *db, uint64_t node, struct error *error)
@@ -218,9 +218,9 @@ bool replica_receive(struct mnesia *db, uint64_t node, struct slice message)
     return raft_receive(enter(db), node, message);
 }
 
-bool replica_hand_over(struct mnesia *db)
+bool replica_hand_over(struct mnesia *db, uint64_t node)
 {
-    return raft_hand_over(enter(db));
+    return raft_hand_over(enter(db), node);
 }
 
 const struct replica_status *replica_status(const struct mnesia *db)

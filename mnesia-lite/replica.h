@@ -78,9 +78,10 @@ void replica_peer_gone(struct mnesia *db, uint64_t node);
 /* The message is borrowed. False if it is malformed: close the link. */
 MUST_USE bool replica_receive(struct mnesia *db, uint64_t node, struct slice message);
 
-/* On the leader, hands over to the voter that is furthest ahead; on_status tells when another leads. False if this
- * node does not lead or no other voter is in touch. An attempt that has not worked after a second is dropped. */
-bool replica_hand_over(struct mnesia *db);
+/* On the leader, hands over to that voter or, for node 0, to the one that is furthest ahead. on_status tells when
+ * another leads. False if this node does not lead or no such voter is in touch. An attempt ends after about a second.
+ */
+bool replica_hand_over(struct mnesia *db, uint64_t node);
 
 struct replica_seat {
     uint64_t node;

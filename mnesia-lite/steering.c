@@ -53,7 +53,7 @@ static bool change_seat(const struct course *course, struct seat seat)
     if (!can_commit(course->raft, &next))
         return false;
     if (seat.node == course->raft->node)
-        return raft_hand_over(course->raft);
+        return raft_hand_over(course->raft, 0);
     raft_append_roster(course->raft, &next);
     return true;
 }
@@ -129,7 +129,7 @@ void steering_step(struct raft *raft)
     if (raft->applied < max_u64(raft->leading->first_index, journal->roster_index) || raft->leading->heir)
         return;
     if (!roster_votes(&journal->roster, raft->node, raft->ballot.life)) {
-        raft_hand_over(raft);
+        raft_hand_over(raft, 0);
         return;
     }
     struct course course = {.raft = raft, .roster = &journal->roster};
