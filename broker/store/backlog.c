@@ -102,7 +102,7 @@ void backlog_destroy(struct backlog *backlog)
     struct store *store = backlog->store;
     if (backlog->logged)
         records_destroy(&store->records, backlog);
-    store->stale = true;
+    store_note_garbage(store);
     store_wake(store);
     backlog_free(backlog);
 }
@@ -172,8 +172,10 @@ uint64_t backlog_add(struct backlog *backlog, const struct entry *entry)
     };
     page_attach(page, page_insert(page, at, contents), blob_ref(entry->message));
 
-    if (entry->persistent)
-        return page_write(page, at);
+    if (entry->persistent) {
+        page_write(page, at);
+        return store_hurry(store);
+    }
     if (LIKELY(fresh->bytes + store->pools[POOL_DRAINING].bytes <= fresh->limit))
         return 0;
     store_schedule(store);
@@ -312,7 +314,7 @@ static bool remove_indexed(struct page *page, struct bits ids)
     page->logged = bits_without(page->logged, ids);
     page->index->ids = bits_without(page->index->ids, ids);
     page->index->inexact = true;
-    page->backlog->store->stale = true;
+    store_note_garbage(page->backlog->store);
     page_index_changed(page);
     return !bits_empty(&logged);
 }
@@ -328,7 +330,7 @@ static inline bool remove_resident(struct page *page, unsigned at)
     bits_remove(&page->ready, at);
     bits_remove(&page->unwritten, at);
     if (slot->place)
-        page->backlog->store->stale = true;
+        store_note_garbage(page->backlog->store);
     if (!bits_has(&page->logged, at))
         return false;
     bits_remove(&page->logged, at);

@@ -35,10 +35,12 @@ static void shed_messages(struct page *page)
     bool waits = false;
     bits_each(at, &page->resident) {
         struct slot *slot = page_slot(page, at);
-        if (is_synced(page, slot))
+        if (is_synced(page, slot)) {
             page_detach(page, slot);
-        else if (!slot->place)
+        } else if (!slot->place) {
             page_write(page, at);
+            store_hurry(page->backlog->store);
+        }
         waits |= slot->message != NULL;
     }
     page_move(page, waits ? POOL_DRAINING : POOL_BARE);
@@ -136,6 +138,40 @@ void cache_synced(struct store *store)
     list_splice(&draining, &store->pools[POOL_DRAINING].pages);
     for (struct list *link; (link = list_pop(&draining));)
         shed_messages(CONTAINER_OF(link, struct page, pool_link));
+}
+
+static bool is_moving(const struct page *page)
+{
+    bits_each(at, &page->resident)
+        if (page_slot(page, at)->flags & SLOT_MOVED && !is_synced(page, page_slot(page, at)))
+            return true;
+    return false;
+}
+
+static void unseal_page(struct page *page)
+{
+    bits_each(at, &page->resident) {
+        struct slot *slot = page_slot(page, at);
+        if (slot->place && !is_synced(page, slot)) {
+            slot->place = 0;
+            bits_remove(&page->logged, at);
+            page_write(page, at);
+        }
+    }
+}
+
+bool cache_unseal(struct store *store)
+{
+    for (unsigned kind = 0; kind < POOL_COUNT; kind++)
+        list_each(link, &store->pools[kind].pages)
+            if (is_moving(CONTAINER_OF(link, struct page, pool_link)))
+                return false;
+    for (struct page *page; (page = pool_oldest(&store->pools[POOL_LEAVING]));)
+        page_move(page, POOL_BARE);
+    for (unsigned kind = 0; kind < POOL_COUNT; kind++)
+        list_each(link, &store->pools[kind].pages)
+            unseal_page(CONTAINER_OF(link, struct page, pool_link));
+    return true;
 }
 
 void cache_sweep(struct store *store)

@@ -11,6 +11,9 @@ void cache_trim(struct store *store);
 void cache_seal(struct store *store, struct frame *frame);
 /* Frees what was waiting for the batch that is now synced. */
 void cache_synced(struct store *store);
+/* Takes back what the frame that is not synced holds, to be written again. False, with nothing changed, if that would
+ * leave a message that compaction was moving with no place at all. */
+MUST_USE bool cache_unseal(struct store *store);
 /* Frees the empty pages that were kept in case their queues filled again. */
 void cache_sweep(struct store *store);
 

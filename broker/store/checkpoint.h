@@ -13,7 +13,7 @@ struct checkpoint_head {
 
 const char *checkpoint_name(unsigned copy);
 
-/* Fills an empty frame, and sets each segment's `used_bytes`. Everything must be sealed. */
+/* Fills an empty frame, and sets each segment's `used_bytes`. Each logged slot must have its place. */
 void checkpoint_take(struct store *store, struct checkpoint_head head, struct frame *out);
 
 /* Blocks. Starts with the copy *first; after a failure, *first is the one that may be spoiled. */

@@ -8,6 +8,8 @@
 /* A sync is much quicker when it only overwrites, so small frames lay down zeros ahead of themselves. */
 enum { SMALL_FRAME_BYTES = 64 << 10, FILL_BYTES = 512 << 10 };
 
+enum { FAILURES_BEFORE_ABANDONING = 3 };
+
 /* What a blob's note holds: where it was written, and by which store. */
 enum { NOTE_PLACE, NOTE_WRITER };
 
@@ -16,7 +18,8 @@ struct commit {
     struct worker *worker;
     struct job job;
     uint64_t identity;
-    enum { COMMIT_IDLE, COMMIT_WRITING, COMMIT_STUCK } phase;
+    enum { COMMIT_IDLE, COMMIT_WRITING, COMMIT_STUCK, COMMIT_ABANDONED } phase;
+    unsigned failures; /* Of the sealed frame. */
     bool failing;
     bool unvouched; /* No frame follows the last that held anything, so damage to it would look like a torn tail. */
 
@@ -121,7 +124,7 @@ static int open_segment(struct commit *commit)
     if (commit->has_spare) {
         commit->has_spare = false; /* If this fails, a new file does as well, and the next start finds the old one. */
         int status = disk->rename(disk, segment_name(commit->spare_base).text, name.text);
-        if (status)
+        if (status && status != ENOENT)
             return status;
     }
     commit->open_base = commit->base;
@@ -146,7 +149,14 @@ static void write_batch(struct job *job)
         file_close(file);
 }
 
-/* Nobody waits for the disk to recover: the tickets of the gathering batch fail too. */
+/* Nobody waits for the disk to recover: the ticket of the gathering batch fails too. */
+static void fail_tickets(struct commit *commit)
+{
+    seal_ticket(commit);
+    ranges_add(&commit->failed, commit->resolved + 1, commit->ticket);
+    resolve_tickets(commit);
+    store_wake(commit->store);
+}
 static void fail_batch(struct commit *commit)
 {
     struct store *store = commit->store;
@@ -155,11 +165,9 @@ static void fail_batch(struct commit *commit)
                   store->directory, segment_name(commit->base).text, strerror(commit->status));
     commit->failing = true;
     commit->phase = COMMIT_STUCK;
-    seal_ticket(commit);
-    ranges_add(&commit->failed, commit->resolved + 1, commit->ticket);
-    resolve_tickets(commit);
+    commit->failures++;
+    fail_tickets(commit);
     keeper_drop_spares(store->keeper);
-    store_wake(store);
 }
 
 static void complete_batch(struct commit *commit)
@@ -233,6 +241,8 @@ static void seal_page(struct commit *commit, struct page *page)
             note[NOTE_PLACE] = frame_add_body(&commit->frame, slot->message);
         }
         slot->place = note[NOTE_PLACE];
+        if (!(slot->flags & SLOT_MOVED))
+            store->horizon = store->end;
         if (slot->flags & SLOT_PERSISTENT)
             bits_add(&persistent, at);
     }
@@ -259,6 +269,7 @@ static void seal_frame(struct commit *commit)
     struct frame *frame = &commit->frame;
     struct segment *segment = choose_segment(commit);
     frame->position = store->end;
+    commit->failures = 0;
     for (struct list *link; (link = list_pop(&store->removed));) {
         struct backlog *backlog = CONTAINER_OF(link, struct backlog, removed_link);
         records_remove(&store->records, backlog, &backlog->removed);
@@ -300,12 +311,44 @@ void commit_run(struct commit *commit)
         seal(commit, false);
 }
 
-void commit_tick(struct commit *commit)
+static void try_to_abandon(struct commit *commit)
 {
     struct store *store = commit->store;
+    if (commit->failures < FAILURES_BEFORE_ABANDONING || !keeper_rested(store->keeper) || !cache_unseal(store))
+        return;
+    segments_last(&store->segments)->end = store->synced;
+    store->synced = store->end;
+    frame_clear(&commit->frame);
+    commit->phase = COMMIT_ABANDONED;
+}
+
+static void rescue(struct commit *commit)
+{
+    struct store *store = commit->store;
+    fail_tickets(commit);
+    if (!keeper_rested(store->keeper))
+        return;
+    store->records.bytes.size = 0; /* The checkpoint says all that they do. */
+    store->records.selected = NULL;
+    keeper_rescue(store->keeper);
+}
+
+void commit_resume(struct commit *commit)
+{
+    commit->phase = COMMIT_IDLE;
+    commit->unvouched = true; /* Only a frame can show that the disk works again. */
+    store_schedule(commit->store);
+}
+
+void commit_tick(struct commit *commit)
+{
+    if (commit->phase == COMMIT_STUCK)
+        try_to_abandon(commit);
     if (commit->phase == COMMIT_STUCK)
         submit(commit);
-    else if (commit->phase == COMMIT_IDLE && (commit->unvouched || has_contents(store)))
+    else if (commit->phase == COMMIT_ABANDONED)
+        rescue(commit);
+    else if (commit->phase == COMMIT_IDLE && (commit->unvouched || has_contents(commit->store)))
         seal(commit, true);
 }
 

@@ -90,7 +90,10 @@ static int real_write(UNUSED struct disk *disk, int file, uint64_t offset, const
 
 static int real_sync(UNUSED struct disk *disk, int file)
 {
-    return status_of(fdatasync(file));
+    int status = status_of(fdatasync(file));
+    /* Linux keeps the pages of a failed sync as if they were written, and recovery must not believe them. */
+    (void)posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+    return status;
 }
 
 static int real_rename(struct disk *disk, const char *from, const char *to)

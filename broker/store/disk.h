@@ -14,6 +14,7 @@ struct disk {
     /* *got is less than `size` only at the end of the file. */
     int (*read)(struct disk *disk, int file, uint64_t offset, void *out, size_t size, size_t *got);
     int (*write)(struct disk *disk, int file, uint64_t offset, const void *data, size_t size);
+    /* Even if it fails, later reads see only what did last. */
     int (*sync)(struct disk *disk, int file);
     int (*rename)(struct disk *disk, const char *from, const char *to);
     int (*remove)(struct disk *disk, const char *name);

@@ -1,6 +1,7 @@
 #include "broker/store/keeper.h"
 
 #include "broker/store/checkpoint.h"
+#include "broker/store/commit.h"
 #include "broker/store/page.h"
 #include "broker/store/reader.h"
 
@@ -20,7 +21,7 @@ struct keeper {
     struct worker *worker;
     struct job job;
     enum { KEEPER_IDLE, KEEPER_TAKEN, KEEPER_WRITING } phase;
-    bool wanted, failing;
+    bool wanted, failing, rescues;
     uint64_t generation;
     uint64_t position, bytes, tick; /* Of the last checkpoint that was taken. */
     uint64_t newest_base;           /* Segments from here on were still being written then. */
@@ -83,10 +84,10 @@ static void finish_disposal(struct job *job)
     struct disposal *disposal = CONTAINER_OF(job, struct disposal, job);
     const struct store *store = disposal->store;
     uint64_t base = disposal->segment.base;
-    if (disposal->status)
+    if (disposal->status && disposal->status != ENOENT)
         log_warning(store->log, "cannot dispose of %s/%s: %s", store->directory, segment_name(base).text,
                     strerror(disposal->status));
-    else if (disposal->segment.damaged)
+    else if (!disposal->status && disposal->segment.damaged)
         log_warning(store->log, "%s/%s is no longer in use, and is kept only for inspection", store->directory,
                     segment_kept_name(base).text);
     free(disposal);
@@ -130,8 +131,7 @@ static bool choose_segments_to_empty(struct keeper *keeper)
     for (size_t i = 0; i < store->segments.count && store->segments.items[i].base < keeper->newest_base; i++) {
         struct segment *segment = &store->segments.items[i];
         bool was_sparse = segment->sparse;
-        /* The frames that hold moved messages have their own overhead, and must not look sparse in turn. */
-        segment->sparse = segment->used_bytes < (segment->end - segment->base) / 3;
+        segment->sparse = segment->base <= store->horizon && segment->used_bytes < (segment->end - segment->base) / 3;
         segment->emptying = segment->sparse && was_sparse && moved < MOVED_SEGMENTS_PER_ROUND * store->segment_bytes;
         moved += segment->emptying ? segment->used_bytes : 0;
         store->stale |= segment->sparse;
@@ -150,7 +150,7 @@ static void add_chore_if_emptying(void *owner, struct use use)
 static void compact(struct keeper *keeper)
 {
     struct store *store = keeper->store;
-    if (reader_has_chores(store->reader)) {
+    if (reader_has_chores(store->reader) || commit_failing(store->commit)) {
         store->stale = true;
         return;
     }
@@ -187,7 +187,10 @@ static void finish_checkpoint(struct job *job)
     } else {
         free_segments(keeper);
         compact(keeper);
+        if (keeper->rescues)
+            commit_resume(store->commit);
     }
+    keeper->rescues = false;
     keeper->failing = keeper->status != 0;
     store_wake(store);
 }
@@ -197,7 +200,7 @@ static void take(struct keeper *keeper, bool clean)
     struct store *store = keeper->store;
     checkpoint_take(store, (struct checkpoint_head){store->salt, ++keeper->generation, clean}, &keeper->frame);
     const struct segment *newest = segments_last(&store->segments);
-    keeper->newest_base = newest ? newest->base : 0;
+    keeper->newest_base = newest && newest->end == store->end ? newest->base : store->end;
     keeper->position = store->end;
     keeper->bytes = keeper->frame.records.size;
     keeper->tick = store->tick;
@@ -234,6 +237,20 @@ int keeper_checkpoint(struct keeper *keeper, bool clean)
     return keeper->status;
 }
 
+bool keeper_rested(const struct keeper *keeper)
+{
+    return keeper->phase != KEEPER_WRITING &&
+           keeper->store->tick - keeper->tick >= TICKS_PER_CHECKPOINT + keeper->bytes / CHECKPOINT_BYTES_PER_TICK;
+}
+
+void keeper_rescue(struct keeper *keeper)
+{
+    frame_deinit(&keeper->frame);
+    take(keeper, false);
+    keeper->rescues = true;
+    keeper_synced(keeper);
+}
+
 void keeper_tick(struct keeper *keeper)
 {
     struct store *store = keeper->store;
@@ -245,8 +262,7 @@ void keeper_tick(struct keeper *keeper)
         keeper_drop_spares(keeper);
 
     bool useful = keeper->failing || (store->stale && store->segments.count > 1);
-    if (useful && keeper->phase == KEEPER_IDLE &&
-        store->tick - keeper->tick >= TICKS_PER_CHECKPOINT + keeper->bytes / CHECKPOINT_BYTES_PER_TICK) {
+    if (useful && keeper->phase == KEEPER_IDLE && keeper_rested(keeper)) {
         keeper->wanted = true;
         store_hurry(store);
     }

@@ -17,5 +17,10 @@ void keeper_sealed(struct keeper *keeper);
 void keeper_synced(struct keeper *keeper);
 void keeper_tick(struct keeper *keeper);
 
+/* Enough time has passed for another checkpoint. */
+bool keeper_rested(const struct keeper *keeper);
+/* Starts a checkpoint, when rested, in place of an abandoned frame. Calls commit_resume if it succeeds. */
+void keeper_rescue(struct keeper *keeper);
+
 void keeper_drop_spares(struct keeper *keeper);
 uint64_t keeper_checkpoint_bytes(const struct keeper *keeper);

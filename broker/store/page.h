@@ -91,14 +91,12 @@ static inline void page_detach(struct page *page, struct slot *slot)
     page->pool->bytes -= MESSAGE_OVERHEAD_BYTES + (size_t)slot->size;
 }
 
-/* Puts a resident slot, which has its message, into the next batch. Returns that batch's ticket. */
-static inline uint64_t page_write(struct page *page, unsigned at)
+/* Puts a resident slot, which has its message, into the next batch, whenever that is. */
+static inline void page_write(struct page *page, unsigned at)
 {
-    struct store *store = page->backlog->store;
     bits_add(&page->unwritten, at);
     if (!list_linked(&page->write_link))
-        list_push(&store->unwritten, &page->write_link);
-    return store_hurry(store);
+        list_push(&page->backlog->store->unwritten, &page->write_link);
 }
 
 /* Calls back for each run of the log that the page needs, perhaps several times for one segment. */

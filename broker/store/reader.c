@@ -1,6 +1,7 @@
 #include "broker/store/reader.h"
 
 #include "broker/store/cache.h"
+#include "broker/store/commit.h"
 #include "broker/store/page.h"
 #include "broker/store/records.h"
 
@@ -204,7 +205,7 @@ static struct bits unpack_index(struct page *page, const struct piece *piece)
 static bool must_move(const struct store *store, const struct slot *slot)
 {
     const struct segment *segment = slot->place ? segments_find(&store->segments, slot->place) : NULL;
-    return segment && segment->emptying;
+    return segment && segment->emptying && !commit_failing(store->commit);
 }
 
 /* Forgets the places of messages that are in memory and must move, so that they are written again.
@@ -218,7 +219,9 @@ static struct bits move_messages(struct page *page)
             continue;
         if (slot->message) {
             slot->place = 0;
+            slot->flags |= SLOT_MOVED;
             page_write(page, at);
+            store_wake(page->backlog->store); /* Small frames would only make another sparse segment. */
         } else {
             bits_add(&absent, at);
         }
@@ -272,8 +275,10 @@ static void take_pieces(struct page *page, struct fetch *fetch)
     struct backlog *backlog = page->backlog;
     page->fetch = NULL;
     page_move(page, POOL_LOADED);
-    if (page->chore && !list_linked(&page->chore_link))
+    if (page->chore) {
+        list_remove(&page->chore_link);
         list_push(fetch->reader->chores.next, &page->chore_link);
+    }
 
     struct bits lost = {0};
     uint64_t bad_place = fetch->pieces[0].place;

@@ -22,6 +22,7 @@ enum slot_flag {
     SLOT_REDELIVERED = 2,
     SLOT_UNREAD = 4,  /* Its message was read ahead, and nobody has asked for it yet. */
     SLOT_TRIGGER = 8, /* Asking for it reads further ahead. */
+    SLOT_MOVED = 16,  /* Compaction gave up its first place. */
 };
 
 struct slot {
@@ -137,9 +138,10 @@ struct store {
     struct task flush;
     struct timer timer;
     uint64_t tick;
-    bool stale;   /* A checkpoint might free or compact a segment. */
-    bool loss;    /* Records were lost, so a backlog that recovery did not find may have had entries. */
-    bool running; /* False while opening and closing, when nothing starts by itself. */
+    uint64_t horizon; /* The log's end when a client last changed it. Compaction stops here, or it could feed itself. */
+    bool stale;       /* A checkpoint might free or compact a segment. */
+    bool loss;        /* Records were lost, so a backlog that recovery did not find may have had entries. */
+    bool running;     /* False while opening and closing, when nothing starts by itself. */
 
     struct commit *commit;
     struct reader *reader;
@@ -155,6 +157,13 @@ static inline void store_wake(struct store *store)
 {
     if (UNLIKELY(!timer_pending(&store->timer)))
         store_start_tick(store);
+}
+
+/* Something on disk is no longer needed. */
+static inline void store_note_garbage(struct store *store)
+{
+    store->stale = true;
+    store->horizon = store->end;
 }
 
 /* The ticket of the next batch, which is then written without delay. */

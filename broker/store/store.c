@@ -9,8 +9,8 @@ enum { DEFAULT_SEGMENT_BYTES = 16 << 20, DEFAULT_CACHE_BYTES = 24 << 20, TICK_MS
 static void flush(struct task *task)
 {
     struct store *store = CONTAINER_OF(task, struct store, flush);
+    reader_run_chores(store->reader); /* First, so that what a chore has read is used before it is trimmed. */
     cache_trim(store);
-    reader_run_chores(store->reader);
     commit_run(store->commit);
 }
 
@@ -66,6 +66,7 @@ static bool start(struct store *store, struct error *error)
     bool blank = false;
     if (!recovery_run(store, &blank, error))
         return false;
+    store_note_garbage(store);
     int status = keeper_checkpoint(store->keeper, false);
     if (status && blank)
         return error_set(error, 0, "cannot create the message store in %s: %s", store->directory, strerror(status));

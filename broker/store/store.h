@@ -1,7 +1,7 @@
 /* The node's message store: one checksummed log in segments, shared by every queue. backlog.h is one queue's part.
  *
  * Writes gather during a pass and go to a worker thread as one batch with one sync. A *ticket* names a batch. The
- * tickets of a failed write or sync stay failed; the batch is written again until it succeeds, so a synced ticket means
+ * tickets of a failed write or sync stay failed; what is still live is written again, so a synced ticket means
  * that everything before it is on disk too. */
 #pragma once
 #include "cluster/entry.h"

@@ -234,12 +234,21 @@ static void write_back(struct fake_disk *fake, struct inode *inode, size_t perce
     }
 }
 
+static void drop_cache(struct inode *inode)
+{
+    inode->cached.size = 0;
+    buf_put(&inode->cached, buf_slice(&inode->medium));
+}
+
 static int fake_sync(struct disk *disk, int file)
 {
     int status;
     struct fake_disk *fake = enter(disk, &status);
+    struct inode *inode = &fake->inodes[file];
     if (!is_dead(fake))
-        write_back(fake, &fake->inodes[file], status ? 50 : 100, false);
+        write_back(fake, inode, status ? 50 : 100, false);
+    if (!is_dead(fake) && status)
+        drop_cache(inode);
     fake->counts.syncs++;
     return leave(fake, status);
 }
@@ -319,8 +328,7 @@ static void lose_power(struct fake_disk *fake)
     for (size_t i = 0; i < fake->inode_count; i++) {
         struct inode *inode = &fake->inodes[i];
         write_back(fake, inode, kept_percent[random_below(fake, COUNT_OF(kept_percent))], random_below(fake, 2));
-        inode->cached.size = 0;
-        buf_put(&inode->cached, buf_slice(&inode->medium));
+        drop_cache(inode);
     }
 }
 

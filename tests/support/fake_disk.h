@@ -1,8 +1,8 @@
 /* A directory in memory that behaves as badly as a real one may. Safe on any thread.
  *
  * When the power fails, each unsynced sector is kept, dropped or garbled, and unsynced changes of names are kept only
- * up to some point. A failed write may have written part. A failed sync forgets which sectors were dirty, as Linux
- * does, so a second sync succeeds without making them last. */
+ * up to some point. A failed write may have written part. A failed sync loses some of the dirty sectors,
+ * and a second sync succeeds without them. */
 #pragma once
 #include "broker/store/disk.h"
 #include "common/slice.h"
