@@ -261,7 +261,8 @@ static void discard(struct amqp_channel *ch, uint32_t id)
         leave_session(ch, CHANNEL_IS_CLOSED);
 }
 
-static void handle_slowly(struct amqp_channel *ch, const struct frame *frame, uint32_t id)
+/* Out of line, so that publishes and acks do not pay for its stack and registers. */
+__attribute__((noinline)) static void handle_command(struct amqp_channel *ch, const struct frame *frame, uint32_t id)
 {
     struct method method;
     if (ch->state == CHANNEL_AWAITS_CLOSE_OK)
@@ -301,7 +302,7 @@ bool amqp_channel_handle(struct amqp_channel *ch, const struct frame *frame)
         settle(ch, BASIC_REJECT, frame->payload);
         break;
     default:
-        handle_slowly(ch, frame, id);
+        handle_command(ch, frame, id);
     }
     return true;
 }

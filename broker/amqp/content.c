@@ -148,7 +148,7 @@ static bool make_room(struct amqp_channel *ch, size_t bytes)
     return false;
 }
 
-static void gather(struct amqp_channel *ch, struct slice part)
+__attribute__((noinline)) static void gather(struct amqp_channel *ch, struct slice part)
 {
     struct content *content = &ch->content;
     if (!content->message) {

@@ -85,7 +85,7 @@ static bool for_channel(const struct frame *frame)
 }
 
 /* Everything but the frames of a running connection's channels. */
-static bool handle_other(struct connection *conn, const struct frame *frame)
+__attribute__((noinline)) static bool handle_other(struct connection *conn, const struct frame *frame)
 {
     if (conn->state == CONNECTION_LOGGING_IN || conn->state == CONNECTION_OPENING)
         return false;
@@ -109,7 +109,7 @@ static bool is_settlement(uint32_t id)
     return id == BASIC_ACK || id == BASIC_NACK || id == BASIC_REJECT;
 }
 
-static bool hold(struct amqp_channel *ch, const struct frame *frame)
+__attribute__((noinline)) static bool hold(struct amqp_channel *ch, const struct frame *frame)
 {
     struct connection *conn = ch->conn;
     uint32_t id = frame->type == FRAME_METHOD ? method_peek(frame->payload) : BASIC_PUBLISH;

@@ -78,9 +78,14 @@ static void on_return(void *owner, int code, const struct message *message)
 static void on_confirm(void *owner, uint64_t number, bool multiple, bool accepted)
 {
     struct amqp_channel *ch = owner;
-    connection_send(
-        ch->conn, ch->number,
-        &(struct method){.id = accepted ? BASIC_ACK : BASIC_NACK, .delivery_tag = number, .multiple = multiple});
+    struct method method = {.delivery_tag = number, .multiple = multiple};
+    struct buf *out = stream_output(ch->conn->stream);
+    size_t before = out->size;
+    if (accepted)
+        method_put_inline(out, ch->number, BASIC_ACK, &method);
+    else
+        method_put_inline(out, ch->number, BASIC_NACK, &method);
+    connection_note_reply(ch->conn, out->size - before);
 }
 
 static void on_failure(void *owner, const struct error *error)

@@ -96,20 +96,32 @@ WIRE_INLINE void wire_longstr(struct wire *w, struct slice *value)
     wire_put(w, value->data, value->size);
 }
 
-/* One octet of flags, lowest bit first. */
-WIRE_INLINE void wire_flags(struct wire *w, bool *const *flags, unsigned count)
+/* The flags that share an octet, lowest bit first. NULL where there is none. */
+struct wire_flags {
+    bool *bits[5];
+};
+
+WIRE_INLINE void wire_flag(const struct wire *w, uint8_t *octet, unsigned place, bool *flag)
+{
+    if (flag && w->mode == WIRE_READ)
+        *flag = (*octet >> place & 1) != 0;
+    else if (flag)
+        *octet |= (uint8_t)(*flag << place);
+}
+
+/* It has no loop, because one would keep the whole struct that the flags are in from living in registers. */
+WIRE_INLINE void wire_flags(struct wire *w, struct wire_flags flags)
 {
     uint8_t octet = 0;
     if (w->mode == WIRE_READ)
         wire_u8(w, &octet);
-    for (unsigned i = 0; i < count; i++) {
-        if (w->mode == WIRE_READ)
-            *flags[i] = (octet >> i & 1) != 0;
-        else
-            octet |= (uint8_t)(*flags[i] << i);
-    }
+    wire_flag(w, &octet, 0, flags.bits[0]);
+    wire_flag(w, &octet, 1, flags.bits[1]);
+    wire_flag(w, &octet, 2, flags.bits[2]);
+    wire_flag(w, &octet, 3, flags.bits[3]);
+    wire_flag(w, &octet, 4, flags.bits[4]);
     if (w->mode != WIRE_READ)
         wire_u8(w, &octet);
 }
 
-#define WIRE_FLAGS(w, ...) wire_flags(w, (bool *const[]){__VA_ARGS__}, COUNT_OF(((bool *const[]){__VA_ARGS__})))
+#define WIRE_FLAGS(w, ...) wire_flags(w, (struct wire_flags){{__VA_ARGS__}})
