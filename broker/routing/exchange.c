@@ -55,13 +55,14 @@ bool exchange_spec_valid(const struct exchange_spec *spec, struct error *error)
         return error_set(error, REPLY_PRECONDITION_FAILED, "unknown exchange type '%.*s'", SLICE_ARGS(spec->type));
     struct field field;
     struct slice name;
-    if (table_find(spec->arguments, SLICE("alternate-exchange"), &field) &&
-        (!field_text(field, &name) || name.size > UINT8_MAX))
+    if (!table_find(spec->arguments, SLICE("alternate-exchange"), &field))
+        return true;
+    if (!field_text(field, &name))
         return error_set(error, REPLY_PRECONDITION_FAILED,
-                         "invalid arg 'alternate-exchange' for exchange '%.*s' in vhost '%.*s': "
-                         "it must be a string of at most 255 bytes",
-                         SLICE_ARGS(spec->name), SLICE_ARGS(spec->vhost));
-    return true;
+                         "invalid type '%s' for arg 'alternate-exchange' in exchange '%.*s' in vhost '%.*s'",
+                         field_type_name(field), SLICE_ARGS(spec->name), SLICE_ARGS(spec->vhost));
+    return name.size <= UINT8_MAX ||
+           error_set(error, REPLY_PRECONDITION_FAILED, "arg 'alternate-exchange' is longer than 255 bytes");
 }
 
 static bool same(const struct exchange_spec *spec, const char *what, struct slice received, struct slice current,

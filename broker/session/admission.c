@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { RECORD_VERSION = 1, CONNECTIONS_TABLE = TABLE_ALARMS + 1 };
+enum { RECORD_VERSION = 1 };
 
 struct record_key {
     uint8_t bytes[1 + sizeof(uint64_t)];
@@ -39,8 +39,8 @@ static struct mnesia_txn *count_in(struct session *session, enum quota quota, ui
     struct mnesia_txn *txn = mnesia_txn_new();
     struct record_key room;
     const uint8_t version = RECORD_VERSION;
-    mnesia_put(txn, CONNECTIONS_TABLE, record_key(&room, session, quota), slice_of(&version, 1), &ties);
-    mnesia_guard_children(txn, parent.table, parent.key, CONNECTIONS_TABLE, limit);
+    mnesia_put(txn, TABLE_CONNECTIONS, record_key(&room, session, quota), slice_of(&version, 1), &ties);
+    mnesia_guard_children(txn, parent.table, parent.key, TABLE_CONNECTIONS, limit);
     session->counted[quota] = true;
     return txn;
 }
@@ -98,7 +98,7 @@ void admission_end(struct session *session)
             continue;
         struct mnesia_txn *txn = mnesia_txn_new();
         struct record_key room;
-        mnesia_delete(txn, CONNECTIONS_TABLE, record_key(&room, session, quota));
+        mnesia_delete(txn, TABLE_CONNECTIONS, record_key(&room, session, quota));
         mnesia_submit(session->sessions->db, txn, MNESIA_WAIT_HERE, NULL);
     }
 }

@@ -5,7 +5,7 @@
  * it, or the connection, is the protocol's business.
  *
  * Arguments are borrowed for the call. Names and keys have at most 255 bytes, and `arguments` are field tables that
- * passed table_valid. As in AMQP, an empty queue name stands for the queue that the channel declared last. */
+ * passed table_valid. Outside a declaration, an empty queue name stands for the one that was declared last. */
 #pragma once
 #include "broker/queue/handle.h"
 #include "broker/session/session.h"

@@ -8,21 +8,27 @@ enum { DELIVERY_MODE_PERSISTENT = 2 };
 /* Ten years, as in RabbitMQ. */
 #define MAX_EXPIRATION_MS UINT64_C(315360000000)
 
+/* The refusals are in RabbitMQ's words. */
 static bool read_expiration(struct slice text, struct message *message, struct error *error)
 {
     struct cursor c = cursor_over(text);
     bool negative = slice_starts_with(text, SLICE("-"));
     cursor_skip(&c, negative || slice_starts_with(text, SLICE("+")));
-    const char *fault = NULL;
-    if (!slice_to_u64(cursor_rest(&c), &message->ttl_ms))
-        fault = "no_integer";
-    else if (negative && message->ttl_ms)
-        fault = "value_negative";
-    else if (message->ttl_ms > MAX_EXPIRATION_MS)
-        fault = "value_too_large";
+    size_t digits = 0;
+    while (digits < c.left && c.at[digits] >= '0' && c.at[digits] <= '9')
+        digits++;
+    if (!slice_to_u64(cursor_bytes(&c, digits), &message->ttl_ms))
+        message->ttl_ms = UINT64_MAX;
     message->expires = true;
-    return !fault ||
-           error_set(error, REPLY_PRECONDITION_FAILED, "invalid expiration '%.*s': %s", SLICE_ARGS(text), fault);
+    struct slice rest = cursor_rest(&c);
+    if (!digits)
+        return error_set(error, REPLY_PRECONDITION_FAILED, "invalid expiration '%.*s': no_integer", SLICE_ARGS(text));
+    if (rest.size)
+        return error_set(error, REPLY_PRECONDITION_FAILED, "invalid expiration '%.*s': {leftover_string,\"%.*s\"}",
+                         SLICE_ARGS(text), SLICE_ARGS(rest));
+    return message->ttl_ms <= (negative ? 0 : MAX_EXPIRATION_MS) ||
+           error_set(error, REPLY_PRECONDITION_FAILED, "invalid expiration '%.*s': {%s,%.*s}", SLICE_ARGS(text),
+                     negative ? "value_negative" : "value_too_large", SLICE_ARGS(text));
 }
 
 /* Finds the items of the BCC header. They have no pointer if there is none. */

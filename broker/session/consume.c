@@ -217,12 +217,12 @@ static void cancel_by_tag(struct channel *channel)
 
 void channel_cancel(struct channel *channel, struct slice consumer_tag)
 {
-    request_start(channel, &(struct request){.step = cancel_by_tag, .key = consumer_tag});
+    request_start(channel, &(struct channel_request){.step = cancel_by_tag, .key = consumer_tag});
 }
 
 static struct subscription *subscribe(struct channel *channel)
 {
-    const struct request *request = channel->request;
+    const struct channel_request *request = channel->request;
     struct subscription *subscription = xmalloc(sizeof *subscription);
     *subscription = (struct subscription){.channel = channel,
                                           .tag = slice_copy(request->key),
@@ -244,26 +244,30 @@ static void on_consuming(struct handle_call *call, const struct handle_reply *re
     }
     subscription->consumer = NULL;
     cancel(subscription, false);
-    request_fail(channel, reply->error);
+    request_reject(channel, reply->error);
+}
+
+static bool refuse_argument(const struct channel *channel, const char *name, const char *expected, struct field field,
+                            struct error *error)
+{
+    return error_set(error, REPLY_PRECONDITION_FAILED,
+                     "invalid arg '%s' for queue '%.*s' in vhost '%.*s': \"expected %s, got %s\"", name,
+                     SLICE_ARGS(channel->request->name), SLICE_ARGS(channel->session->who.vhost), expected,
+                     field_type_name(field));
 }
 
 static bool read_arguments(const struct channel *channel, struct consumer_options *options, struct error *error)
 {
-    const struct request *request = channel->request;
+    struct slice arguments = channel->request->arguments;
     struct field field;
     int64_t priority = 0;
-    const char *invalid = NULL;
-    if (table_find(request->arguments, SLICE("x-priority"), &field) && !field_integer(field, &priority))
-        invalid = "x-priority";
-    else if (table_find(request->arguments, SLICE("x-cancel-on-ha-failover"), &field) &&
-             !field_bool(field, &options->cancel_on_failover))
-        invalid = "x-cancel-on-ha-failover";
+    if (table_find(arguments, SLICE("x-priority"), &field) && !field_integer(field, &priority))
+        return refuse_argument(channel, "x-priority", "integer", field, error);
     priority = priority < INT32_MIN ? INT32_MIN : priority;
     options->priority = priority > INT32_MAX ? INT32_MAX : (int32_t)priority;
-    return !invalid ||
-           error_set(error, REPLY_PRECONDITION_FAILED,
-                     "invalid arg '%s' for queue '%.*s' in vhost '%.*s': {unacceptable_type,%s}", invalid,
-                     SLICE_ARGS(request->name), SLICE_ARGS(channel->session->who.vhost), field_type_name(field));
+    return !table_find(arguments, SLICE("x-cancel-on-ha-failover"), &field) ||
+           field_bool(field, &options->cancel_on_failover) ||
+           refuse_argument(channel, "x-cancel-on-ha-failover", "boolean", field, error);
 }
 
 static void consume_queue(struct channel *channel)
@@ -271,7 +275,7 @@ static void consume_queue(struct channel *channel)
     struct handle *queue = request_queue(channel, PERMISSION_READ, NULL);
     if (!queue)
         return;
-    const struct request *request = channel->request;
+    const struct channel_request *request = channel->request;
     struct consumer_options options = {.prefetch = request->no_ack ? 0 : channel->prefetch,
                                        .no_ack = request->no_ack,
                                        .exclusive = request->exclusive,
@@ -279,7 +283,7 @@ static void consume_queue(struct channel *channel)
                                        .on_cancel = on_queue_cancel};
     struct error error;
     if (!read_arguments(channel, &options, &error)) {
-        request_fail(channel, &error);
+        request_reject(channel, &error);
         return;
     }
     struct subscription *subscription = subscribe(channel);
@@ -300,13 +304,13 @@ static void consume_replies(struct channel *channel)
     struct error error;
     error_set(&error, REPLY_PRECONDITION_FAILED, "reply consumer %s",
               channel->inbox ? "already set" : "cannot acknowledge");
-    request_fail(channel, &error);
+    request_reject(channel, &error);
 }
 
 void channel_consume(struct channel *channel, const struct consume_request *request)
 {
     struct name_room room;
-    struct request start = {
+    struct channel_request start = {
         .step = slice_equal(request->queue, SLICE(DIRECT_REPLY_QUEUE)) ? consume_replies : consume_queue,
         .name = request->queue,
         .key = request->tag.size ? request->tag : request_random_name(channel, &room, SLICE("amq.ctag-")),
@@ -317,7 +321,7 @@ void channel_consume(struct channel *channel, const struct consume_request *requ
     if (map_get(&channel->by_tag, start.key)) {
         struct error error;
         error_set(&error, REPLY_NOT_ALLOWED, "attempt to reuse consumer tag '%.*s'", SLICE_ARGS(start.key));
-        request_fail(channel, &error);
+        request_reject(channel, &error);
     } else if (request_name_queue(channel, &start.name)) {
         request_start(channel, &start);
     }
@@ -349,5 +353,5 @@ static void get_message(struct channel *channel)
 void channel_get(struct channel *channel, struct slice queue, bool no_ack)
 {
     if (request_name_queue(channel, &queue))
-        request_start(channel, &(struct request){.step = get_message, .name = queue, .no_ack = no_ack});
+        request_start(channel, &(struct channel_request){.step = get_message, .name = queue, .no_ack = no_ack});
 }

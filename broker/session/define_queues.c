@@ -27,7 +27,7 @@ static void on_inspected(struct handle_call *call, const struct handle_reply *re
     else if (handle_deleted(channel->called))
         request_retry(channel);
     else
-        request_fail(channel, reply->error);
+        request_reject(channel, reply->error);
 }
 
 static void inspect(struct channel *channel, struct handle *queue)
@@ -45,7 +45,7 @@ static void probe_queue(struct channel *channel)
     else if (request_may_use(channel, queue, &error))
         inspect(channel, queue);
     else
-        request_fail(channel, &error);
+        request_reject(channel, &error);
 }
 
 /* The virtual host's default type applies to queues that name none and could have it. */
@@ -79,7 +79,7 @@ static bool room_for_queue(const struct channel *channel, const struct vhost *vh
         count += slice_equal(handle_spec(queue)->vhost, vhost->name);
     return count < vhost->max_queues ||
            error_set(error, REPLY_PRECONDITION_FAILED,
-                     "cannot declare queue \"%.*s\": queue limit in vhost \"%.*s\" (%" PRId64 ") is reached",
+                     "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRId64 ") is reached",
                      SLICE_ARGS(channel->request->name), SLICE_ARGS(vhost->name), vhost->max_queues);
 }
 
@@ -95,7 +95,7 @@ static bool create(struct channel *channel, const struct vhost *vhost, const str
     }
     if (vhost->max_queues >= 0)
         mnesia_guard_children(txn, TABLE_VHOSTS, vhost->name, TABLE_QUEUES, (uint64_t)vhost->max_queues);
-    request_commit(channel, txn, on_created);
+    request_submit(channel, txn, on_created);
     return true;
 }
 
@@ -109,7 +109,7 @@ static bool redeclare(struct channel *channel, struct handle *queue, const struc
 
 static bool try_declare(struct channel *channel, struct error *error)
 {
-    const struct request *request = channel->request;
+    const struct channel_request *request = channel->request;
     struct session *session = channel->session;
     const struct vhost *vhost = request_vhost(session, error);
     if (!vhost || (!request->server_named && !request_name_free("queue", request->name, error)) ||
@@ -139,13 +139,13 @@ static void declare_queue(struct channel *channel)
 {
     struct error error;
     if (!try_declare(channel, &error))
-        request_fail(channel, &error);
+        request_reject(channel, &error);
 }
 
 void channel_declare_queue(struct channel *channel, const struct queue_declaration *declaration)
 {
     struct name_room room;
-    struct request request = {
+    struct channel_request request = {
         .step = declaration->passive ? probe_queue : declare_queue,
         .name = request_clean_name(&room, declaration->name),
         .arguments = declaration->arguments,
@@ -158,8 +158,6 @@ void channel_declare_queue(struct channel *channel, const struct queue_declarati
     } else if (!request.name.size && !declaration->passive) {
         request.name = request_random_name(channel, &room, SLICE("amq.gen-"));
         request.server_named = true;
-    } else if (!request_name_queue(channel, &request.name)) {
-        return;
     }
     request_start(channel, &request);
 }
@@ -185,7 +183,7 @@ static void delete_queue(struct channel *channel)
                       request_call(channel, queue, on_counted));
 }
 
-static void start_on_queue(struct channel *channel, struct slice name, struct request request)
+static void start_on_queue(struct channel *channel, struct slice name, struct channel_request request)
 {
     struct name_room room;
     request.name = request_clean_name(&room, name);
@@ -195,10 +193,11 @@ static void start_on_queue(struct channel *channel, struct slice name, struct re
 
 void channel_purge_queue(struct channel *channel, struct slice name)
 {
-    start_on_queue(channel, name, (struct request){.step = purge_queue});
+    start_on_queue(channel, name, (struct channel_request){.step = purge_queue});
 }
 
 void channel_delete_queue(struct channel *channel, struct slice name, bool if_unused, bool if_empty)
 {
-    start_on_queue(channel, name, (struct request){.step = delete_queue, .if_unused = if_unused, .if_empty = if_empty});
+    start_on_queue(channel, name,
+                   (struct channel_request){.step = delete_queue, .if_unused = if_unused, .if_empty = if_empty});
 }

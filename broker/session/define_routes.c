@@ -23,7 +23,7 @@ static void probe_exchange(struct channel *channel)
     struct slice name = channel->request->name;
     struct error error;
     if (!not_default(name, &error))
-        request_fail(channel, &error);
+        request_reject(channel, &error);
     else if (find_exchange(channel, name))
         request_succeed(channel);
     else
@@ -41,7 +41,7 @@ static bool may_create_exchange(struct session *session, const struct exchange_s
 
 static void declare_exchange(struct channel *channel)
 {
-    const struct request *request = channel->request;
+    const struct channel_request *request = channel->request;
     struct session *session = channel->session;
     struct exchange_spec spec = {
         .vhost = session->who.vhost,
@@ -58,20 +58,20 @@ static void declare_exchange(struct channel *channel)
         !permit(session, PERMISSION_CONFIGURE, RESOURCE_EXCHANGE, spec.name, &error) ||
         !(existing ? exchange_spec_equivalent(exchange_spec(existing), &spec, &error)
                    : may_create_exchange(session, &spec, &error))) {
-        request_fail(channel, &error);
+        request_reject(channel, &error);
     } else if (existing) {
         request_succeed(channel);
     } else {
         struct mnesia_txn *txn = mnesia_txn_new();
         exchange_create(&spec, cluster_uptime_ref(channel->sessions->options.cluster), txn);
-        request_commit(channel, txn, reply_created);
+        request_submit(channel, txn, reply_created);
     }
 }
 
 void channel_declare_exchange(struct channel *channel, const struct exchange_declaration *declaration)
 {
     struct name_room room;
-    struct request request = {
+    struct channel_request request = {
         .step = declaration->passive ? probe_exchange : declare_exchange,
         .name = request_clean_name(&room, declaration->name),
         .second = declaration->type,
@@ -102,11 +102,11 @@ static void delete_exchange(struct channel *channel)
     const struct exchange *exchange = find_exchange(channel, channel->request->name);
     struct error error;
     if (!may_delete_exchange(channel, exchange, &error)) {
-        request_fail(channel, &error);
+        request_reject(channel, &error);
     } else if (exchange) {
         struct mnesia_txn *txn = mnesia_txn_new();
         exchange_delete(exchange, channel->request->if_unused, txn);
-        request_commit(channel, txn, request_succeed);
+        request_submit(channel, txn, request_succeed);
     } else if (!request_catches_up(channel)) {
         request_succeed(channel);
     }
@@ -115,9 +115,9 @@ static void delete_exchange(struct channel *channel)
 void channel_delete_exchange(struct channel *channel, struct slice name, bool if_unused)
 {
     struct name_room room;
-    request_start(
-        channel,
-        &(struct request){.step = delete_exchange, .name = request_clean_name(&room, name), .if_unused = if_unused});
+    request_start(channel, &(struct channel_request){.step = delete_exchange,
+                                                     .name = request_clean_name(&room, name),
+                                                     .if_unused = if_unused});
 }
 
 /* A binding, with whichever of its ends exist. */
@@ -130,7 +130,7 @@ struct ends {
 /* False if the session may not bind or unbind these, and the request has failed. */
 static bool find_ends(struct channel *channel, struct ends *ends)
 {
-    const struct request *request = channel->request;
+    const struct channel_request *request = channel->request;
     struct session *session = channel->session;
     struct binding_spec *spec = &ends->spec;
     *ends = (struct ends){.spec = {session->who.vhost, request->second, request->name, request->key, request->arguments,
@@ -149,7 +149,7 @@ static bool find_ends(struct channel *channel, struct ends *ends)
         (!ends->source || permit_topic(session, PERMISSION_READ, ends->source, spec->key, &error)) &&
         (!ends->queue || request_may_use(channel, ends->queue, &error)))
         return true;
-    request_fail(channel, &error);
+    request_reject(channel, &error);
     return false;
 }
 
@@ -178,13 +178,13 @@ static void add_binding(struct channel *channel)
     } else if (!ends.queue && !ends.exchange) {
         request_not_found(channel, ends.spec.to_exchange ? "exchange" : "queue", ends.spec.destination);
     } else if (!binding_valid(ends.source, &ends.spec, &error)) {
-        request_fail(channel, &error);
+        request_reject(channel, &error);
     } else if (binding_find(channel->sessions->options.router, &ends.spec)) {
         request_succeed(channel);
     } else {
         struct mnesia_txn *txn = guard_ends(&ends);
         binding_create(&ends.spec, txn);
-        request_commit(channel, txn, reply_created);
+        request_submit(channel, txn, reply_created);
     }
 }
 
@@ -196,7 +196,7 @@ static void remove_binding(struct channel *channel)
     if (ends.source && binding_find(channel->sessions->options.router, &ends.spec)) {
         struct mnesia_txn *txn = guard_ends(&ends);
         binding_delete(&ends.spec, txn);
-        request_commit(channel, txn, request_succeed);
+        request_submit(channel, txn, request_succeed);
     } else if (!request_catches_up(channel)) {
         request_succeed(channel);
     }
@@ -207,7 +207,7 @@ static void start_binding(struct channel *channel, const struct binding_request 
 {
     struct name_room destination;
     struct name_room source;
-    struct request request = {
+    struct channel_request request = {
         .step = step,
         .name = request_clean_name(&destination, binding->destination),
         .second = request_clean_name(&source, binding->source),

@@ -4,11 +4,11 @@
 
 enum { MAX_ATTEMPTS = 64, RANDOM_NAME_CHARACTERS = 22 };
 
-void request_start(struct channel *channel, const struct request *request)
+void request_start(struct channel *channel, const struct channel_request *request)
 {
     ASSERT(!channel->request);
     size_t size = request->name.size + request->second.size + request->key.size + request->arguments.size;
-    struct request *copy = xmalloc(sizeof *copy + size);
+    struct channel_request *copy = xmalloc(sizeof *copy + size);
     *copy = *request;
     struct buf bytes = {(uint8_t *)(copy + 1), 0, size}; /* Exactly large enough, so it never grows. */
     struct slice *slices[] = {&copy->name, &copy->second, &copy->key, &copy->arguments};
@@ -29,13 +29,13 @@ void request_retry(struct channel *channel)
     }
     struct error error;
     error_set(&error, REPLY_INTERNAL_ERROR, "the change conflicted with others %d times; try again", MAX_ATTEMPTS);
-    request_fail(channel, &error);
+    request_reject(channel, &error);
 }
 
 void request_reply(struct channel *channel, const struct channel_reply *reply)
 {
     /* The channel is free before on_reply, which may start the next request. */
-    struct request *request = channel->request;
+    struct channel_request *request = channel->request;
     struct handle *called = channel->called;
     channel->request = NULL;
     channel->called = NULL;
@@ -51,7 +51,7 @@ void request_succeed(struct channel *channel)
     request_reply(channel, &(struct channel_reply){0});
 }
 
-void request_fail(struct channel *channel, const struct error *error)
+void request_reject(struct channel *channel, const struct error *error)
 {
     request_reply(channel, &(struct channel_reply){.error = error});
 }
@@ -75,7 +75,7 @@ void request_explain(enum mnesia_result result, struct error *error)
 static void on_result(struct mnesia_call *call, enum mnesia_result result)
 {
     struct channel *channel = CONTAINER_OF(call, struct channel, commit);
-    struct request *request = channel->request;
+    struct channel_request *request = channel->request;
     request->caught_up = true;
     if (result == MNESIA_OK && request->committed) {
         request->committed(channel);
@@ -84,11 +84,11 @@ static void on_result(struct mnesia_call *call, enum mnesia_result result)
     } else {
         struct error error;
         request_explain(result, &error);
-        request_fail(channel, &error);
+        request_reject(channel, &error);
     }
 }
 
-void request_commit(struct channel *channel, struct mnesia_txn *txn, void (*committed)(struct channel *channel))
+void request_submit(struct channel *channel, struct mnesia_txn *txn, void (*committed)(struct channel *channel))
 {
     channel->request->committed = committed;
     channel->commit.done = on_result;
@@ -110,7 +110,7 @@ bool request_catches_up(struct channel *channel)
 {
     if (channel->request->caught_up || mnesia_current(channel->sessions->db))
         return false;
-    request_commit(channel, mnesia_txn_new(), NULL);
+    request_submit(channel, mnesia_txn_new(), NULL);
     return true;
 }
 
@@ -121,7 +121,7 @@ void request_not_found(struct channel *channel, const char *noun, struct slice n
     struct error error;
     error_set(&error, REPLY_NOT_FOUND, "no %s '%.*s' in vhost '%.*s'", noun, SLICE_ARGS(name),
               SLICE_ARGS(channel->session->who.vhost));
-    request_fail(channel, &error);
+    request_reject(channel, &error);
 }
 
 const struct vhost *request_vhost(const struct session *session, struct error *error)
@@ -140,7 +140,7 @@ bool request_name_queue(struct channel *channel, struct slice *name)
         return true;
     struct error error;
     error_set(&error, REPLY_NOT_FOUND, "no previously declared queue");
-    request_fail(channel, &error);
+    request_reject(channel, &error);
     return false;
 }
 
@@ -168,7 +168,7 @@ struct handle *request_queue(struct channel *channel, enum permission permission
     struct error error;
     if (!permit(channel->session, permission, RESOURCE_QUEUE, name, &error) ||
         (queue && !request_may_use(channel, queue, &error))) {
-        request_fail(channel, &error);
+        request_reject(channel, &error);
         return NULL;
     }
     if (!queue && !if_missing)

@@ -5,18 +5,18 @@
 #include "broker/session/state.h"
 
 /* Copies the request to channel->request and runs its step. */
-void request_start(struct channel *channel, const struct request *request);
+void request_start(struct channel *channel, const struct channel_request *request);
 /* Runs the step again, a bounded number of times. */
 void request_retry(struct channel *channel);
 
 /* Each ends the request. The reply may point into it. */
 void request_reply(struct channel *channel, const struct channel_reply *reply);
 void request_succeed(struct channel *channel);
-void request_fail(struct channel *channel, const struct error *error);
+void request_reject(struct channel *channel, const struct error *error);
 void request_abandon(struct channel *channel);
 
 /* Takes the transaction. `committed` runs once it is in force on every node. */
-void request_commit(struct channel *channel, struct mnesia_txn *txn, void (*committed)(struct channel *channel));
+void request_submit(struct channel *channel, struct mnesia_txn *txn, void (*committed)(struct channel *channel));
 /* The call to pass to a function of this queue's handle. */
 struct handle_call *request_call(struct channel *channel, struct handle *queue,
                                  void (*done)(struct handle_call *call, const struct handle_reply *reply));

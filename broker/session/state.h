@@ -89,7 +89,7 @@ struct transaction {
 };
 
 /* A request's arguments, kept so that it can start again after a conflict. Each kind uses some of them. */
-struct request {
+struct channel_request {
     void (*step)(struct channel *channel);      /* Checks and acts. It may run several times. */
     void (*committed)(struct channel *channel); /* NULL while the transaction is only a barrier. */
     struct slice name, second, key, arguments;
@@ -121,7 +121,7 @@ struct channel {
     struct subscription *inbox;
     struct transaction transaction;
 
-    struct request *request;
+    struct channel_request *request;
     struct mnesia_call commit;
     struct handle_call call;
     struct handle *called; /* The queue that `call` is for. */

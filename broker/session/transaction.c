@@ -62,7 +62,7 @@ static bool transactional(struct channel *channel)
         return true;
     struct error error;
     error_set(&error, REPLY_PRECONDITION_FAILED, "channel is not transactional");
-    request_fail(channel, &error);
+    request_reject(channel, &error);
     return false;
 }
 
