@@ -99,7 +99,7 @@ def test_no_wait_forms_are_silent_and_take_effect_in_order(wire):
 def test_pipelined_requests_are_answered_in_order(wire):
     queue, exchange = unique("q"), unique("x")
     requests = [spec.Queue.Declare(queue=queue, durable=True), spec.Basic.Qos(),
-                spec.Exchange.Declare(exchange=exchange),
+                spec.Exchange.Declare(exchange=exchange, type="direct"),
                 spec.Exchange.Bind(destination=exchange, source="amq.direct"),
                 spec.Exchange.Unbind(destination=exchange, source="amq.direct"),
                 spec.Queue.Bind(queue=queue, exchange=exchange), spec.Queue.Unbind(queue=queue, exchange=exchange),
