@@ -81,6 +81,7 @@ void cluster_serve(struct cluster *cluster, enum link_service service,
                    bool (*on_frame)(void *owner, uint64_t node, struct slice frame), void *owner);
 
 /* The bulk link to a member, valid until on_link reports it down. NULL while it is down, and for this node.
+ * None is up, and no frame arrives, while this node is not ready.
  * A link goes down when it closes or its peer is suspect, and is dialled again by itself. */
 struct link *cluster_link(const struct cluster *cluster, uint64_t node);
 

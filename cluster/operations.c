@@ -6,8 +6,7 @@
 
 #include <stdlib.h>
 
-/* In multiples of the silence that makes a peer suspect. */
-enum { STOP_PATIENCE = 1, PATIENCE = 15 };
+enum { STOP_PATIENCE_MS = 3000, PATIENCE_MS = 60000 };
 
 /* A step runs at each review until it ends the operation or names the next step. */
 typedef void step_function(struct cluster_pending *pending, const struct view *view);
@@ -108,11 +107,11 @@ static struct cluster_pending *enlist(struct cluster *cluster, struct cluster_op
     return pending;
 }
 
-static void run(struct cluster_pending *pending, step_function *step, uint64_t patience)
+static void run(struct cluster_pending *pending, step_function *step, uint64_t patience_ms)
 {
     struct cluster *cluster = pending->cluster;
     cluster->operation = pending;
-    timer_start(cluster->loop, &pending->deadline, patience * cluster->silence_ms, on_deadline);
+    timer_start(cluster->loop, &pending->deadline, patience_ms, on_deadline);
     go_to(pending, step);
 }
 
@@ -124,7 +123,7 @@ static struct cluster_pending *begin(struct cluster *cluster, struct cluster_op 
     else if (cluster->operation)
         fail(pending, "another change of membership is under way on this node; try again when it has ended");
     else
-        run(pending, step, PATIENCE);
+        run(pending, step, PATIENCE_MS);
     return pending;
 }
 
@@ -407,7 +406,7 @@ static void stop(struct cluster_pending *pending, const struct view *view)
     if (own && cluster_in_good_standing(cluster) && hears_majority(view)) {
         if (cluster_session(cluster) || cluster->own_change.pending)
             return;
-        if (verdict_disk_stays(view) && cluster_leading(cluster) && replica_hand_over(cluster->db))
+        if (verdict_disk_stays(view) && cluster_leading(cluster) && replica_hand_over(cluster->db, 0))
             return;
         if (verdict_disk_stays(view) &&
             (!replica_status(cluster->db)->leader || (own->profile.abstains && votes(cluster))))
@@ -424,5 +423,5 @@ void cluster_stop(struct cluster *cluster, struct cluster_op *op)
         fail(cluster->operation, "the node was stopped");
     seeking_stop(cluster);
     cluster->stopping = true;
-    run(enlist(cluster, op), stop, STOP_PATIENCE);
+    run(enlist(cluster, op), stop, STOP_PATIENCE_MS);
 }

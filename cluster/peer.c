@@ -300,7 +300,7 @@ static bool review_peer(struct peer *peer)
         drop_links(peer, HEARING_SUSPECT);
         return false;
     }
-    if (peer->bulk && !peer->announced && cluster_member(cluster, peer->id)) {
+    if (peer->bulk && !peer->announced && cluster->ready && cluster_member(cluster, peer->id)) {
         peer->announced = true;
         link_release(peer->bulk);
         cluster_tell_link(cluster, peer->id, true);

@@ -132,7 +132,7 @@ static void place_leadership(struct cluster *cluster, const struct view *view)
         cluster->outranked_tick = cluster->ticks;
     } else if (cluster->ticks - cluster->outranked_tick >= OUTRANKED_TICKS) {
         cluster->outranked_tick = 0;
-        if (replica_hand_over(cluster->db))
+        if (replica_hand_over(cluster->db, better))
             log_info(cluster->log, "handing leadership to %s, which hears more members",
                      cluster_member(cluster, better)->name);
     }

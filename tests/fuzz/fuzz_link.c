@@ -158,7 +158,7 @@ static void run_node(const char *dir, enum link_role role, struct slice input)
     if (role == ROLE_BULK)
         arrive(net, ROLE_CONTROL);
     struct stream *stream = arrive(net, role);
-    /* The node would hold bulk frames back until its tables show the peer. */
+    /* The node would hold bulk frames back until it is ready. */
     if (role == ROLE_BULK)
         link_release(stream->owner);
     feed(stream, input);
