@@ -62,6 +62,11 @@ const struct binding_spec *binding_next(const struct router *router, size_t *pos
     return spec_of(map_next(&router->bindings, position));
 }
 
+uint64_t binding_identity(const struct binding_spec *found)
+{
+    return CONTAINER_OF(found, struct binding, spec)->identity;
+}
+
 bool binding_valid(const struct exchange *source, const struct binding_spec *spec, struct error *error)
 {
     return !source->type->accepts || source->type->accepts(spec->arguments, error);
@@ -116,6 +121,7 @@ static bool add_binding(struct follower *follower, const struct mnesia_record *r
     struct buf bytes = {(uint8_t *)(binding + 1), 0, size}; /* Exactly large enough, so it never grows. */
     buf_put(&bytes, record->key);
     buf_put(&bytes, arguments);
+    binding->identity = record->created;
     binding->key = slice_of(bytes.data, record->key.size);
     binding->spec.arguments = slice_of(bytes.data + record->key.size, arguments.size);
     if (!resolve(follower->router, binding)) {

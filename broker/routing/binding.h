@@ -12,6 +12,8 @@ struct binding_spec {
 
 const struct binding_spec *binding_find(const struct router *router, const struct binding_spec *spec);
 const struct binding_spec *binding_next(const struct router *router, size_t *position);
+/* The `created` stamp of a binding that one of those two returned. */
+uint64_t binding_identity(const struct binding_spec *found);
 
 /* False if the source's type refuses the arguments. */
 MUST_USE bool binding_valid(const struct exchange *source, const struct binding_spec *spec, struct error *error);

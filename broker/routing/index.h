@@ -70,6 +70,7 @@ struct binding {
     struct exchange *source;
     struct binding_spec spec;
     struct slice key;
+    uint64_t identity;
 };
 
 struct exchange_type {

@@ -103,7 +103,8 @@ static bool redeclare(struct channel *channel, struct handle *queue, const struc
 {
     if (!request_owns(queue, spec->owner, error) || !queue_spec_equivalent(handle_spec(queue), spec, error))
         return false;
-    inspect(channel, queue);
+    if (!request_awaits_spread(channel, handle_identity(queue)))
+        inspect(channel, queue);
     return true;
 }
 

@@ -18,6 +18,12 @@ static void reply_created(struct channel *channel)
     request_reply(channel, &(struct channel_reply){.created = true});
 }
 
+static void reply_exists(struct channel *channel, uint64_t stamp)
+{
+    if (!request_awaits_spread(channel, stamp))
+        request_succeed(channel);
+}
+
 static void probe_exchange(struct channel *channel)
 {
     struct slice name = channel->request->name;
@@ -60,7 +66,7 @@ static void declare_exchange(struct channel *channel)
                    : may_create_exchange(session, &spec, &error))) {
         request_reject(channel, &error);
     } else if (existing) {
-        request_succeed(channel);
+        reply_exists(channel, exchange_identity(existing));
     } else {
         struct mnesia_txn *txn = mnesia_txn_new();
         exchange_create(&spec, cluster_uptime_ref(channel->sessions->options.cluster), txn);
@@ -173,14 +179,15 @@ static void add_binding(struct channel *channel)
     struct error error;
     if (!find_ends(channel, &ends))
         return;
+    const struct binding_spec *existing = binding_find(channel->sessions->options.router, &ends.spec);
     if (!ends.source) {
         request_not_found(channel, "exchange", ends.spec.source);
     } else if (!ends.queue && !ends.exchange) {
         request_not_found(channel, ends.spec.to_exchange ? "exchange" : "queue", ends.spec.destination);
     } else if (!binding_valid(ends.source, &ends.spec, &error)) {
         request_reject(channel, &error);
-    } else if (binding_find(channel->sessions->options.router, &ends.spec)) {
-        request_succeed(channel);
+    } else if (existing) {
+        reply_exists(channel, binding_identity(existing));
     } else {
         struct mnesia_txn *txn = guard_ends(&ends);
         binding_create(&ends.spec, txn);

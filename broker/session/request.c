@@ -77,6 +77,8 @@ static void on_result(struct mnesia_call *call, enum mnesia_result result)
     struct channel *channel = CONTAINER_OF(call, struct channel, commit);
     struct channel_request *request = channel->request;
     request->caught_up = true;
+    if (result == MNESIA_OK)
+        spread_confirm(&channel->sessions->spread, request->latest_stamp);
     if (result == MNESIA_OK && request->committed) {
         request->committed(channel);
     } else if (result == MNESIA_OK || result == MNESIA_CONFLICT) {
@@ -91,6 +93,7 @@ static void on_result(struct mnesia_call *call, enum mnesia_result result)
 void request_submit(struct channel *channel, struct mnesia_txn *txn, void (*committed)(struct channel *channel))
 {
     channel->request->committed = committed;
+    channel->request->latest_stamp = channel->sessions->spread.latest;
     channel->commit.done = on_result;
     mnesia_submit(channel->sessions->db, txn, MNESIA_WAIT_EVERYWHERE, &channel->commit);
 }
@@ -109,6 +112,14 @@ struct handle_call *request_call(struct channel *channel, struct handle *queue,
 bool request_catches_up(struct channel *channel)
 {
     if (channel->request->caught_up || mnesia_current(channel->sessions->db))
+        return false;
+    request_submit(channel, mnesia_txn_new(), NULL);
+    return true;
+}
+
+bool request_awaits_spread(struct channel *channel, uint64_t stamp)
+{
+    if (!spread_in_doubt(&channel->sessions->spread, stamp))
         return false;
     request_submit(channel, mnesia_txn_new(), NULL);
     return true;

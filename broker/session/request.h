@@ -24,6 +24,8 @@ struct handle_call *request_call(struct channel *channel, struct handle *queue,
 /* A node without a lease cannot say that a thing is absent. True if that is so now: the step will run again once the
  * node has caught up. */
 MUST_USE bool request_catches_up(struct channel *channel);
+/* True if the record with this `created` stamp may not have reached every node: the step will run again once it has. */
+MUST_USE bool request_awaits_spread(struct channel *channel, uint64_t stamp);
 /* Fails with 404, unless the node must catch up first. */
 void request_not_found(struct channel *channel, const char *noun, struct slice name);
 

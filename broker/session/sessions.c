@@ -59,6 +59,11 @@ static void on_session_lost(struct cluster_watcher *watcher)
                    "the cluster declared this node down and released what its clients held");
 }
 
+static void on_blank(struct cluster_watcher *watcher)
+{
+    spread_reset(&CONTAINER_OF(watcher, struct sessions, cluster_watcher)->spread);
+}
+
 static void on_link(struct cluster_watcher *watcher, uint64_t node, bool up)
 {
     if (!up)
@@ -81,7 +86,7 @@ struct sessions *sessions_new(const struct sessions_options *options)
         .db = cluster_db(options->cluster),
         .first_id = first_id,
         .next_id = first_id,
-        .cluster_watcher = {.on_session_lost = on_session_lost, .on_link = on_link, .on_drain = on_drain},
+        .cluster_watcher = {.on_blank = on_blank, .on_session_lost = on_session_lost, .on_link = on_link, .on_drain = on_drain},
         .access_watcher.on_user_deleted = on_user_deleted,
         .vhost_subscriber.on_change = on_vhost_change,
         .user_subscriber.on_change = on_user_change,
@@ -92,6 +97,7 @@ struct sessions *sessions_new(const struct sessions_options *options)
     access_watch(options->access, &sessions->access_watcher);
     mnesia_subscribe(sessions->db, TABLE_VHOSTS, &sessions->vhost_subscriber);
     mnesia_subscribe(sessions->db, TABLE_USERS, &sessions->user_subscriber);
+    spread_init(&sessions->spread, options->loop, options->cluster);
     exclusive_init(sessions);
     direct_reply_init(sessions);
     return sessions;
@@ -104,6 +110,7 @@ void sessions_free(struct sessions *sessions)
         session_free(CONTAINER_OF(link, struct session, link));
     direct_reply_deinit(sessions);
     exclusive_deinit(sessions);
+    spread_deinit(&sessions->spread);
     mnesia_unsubscribe(&sessions->user_subscriber);
     mnesia_unsubscribe(&sessions->vhost_subscriber);
     access_unwatch(&sessions->access_watcher);

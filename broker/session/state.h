@@ -4,6 +4,7 @@
 #include "broker/auth/access.h"
 #include "broker/routing/exchange.h"
 #include "broker/session/channel.h"
+#include "broker/session/spread.h"
 #include "broker/session/unacked.h"
 #include "broker/store/tables.h"
 #include "common/map.h"
@@ -21,6 +22,7 @@ struct sessions {
     struct access_watcher access_watcher;
     struct mnesia_subscriber vhost_subscriber, user_subscriber, queue_subscriber;
     struct task recount;
+    struct spread spread;
 
     struct idmap exclusive_queues; /* By the queue's identity. */
     struct idmap inboxes;          /* Direct reply-to consumers, by token. */
@@ -96,6 +98,7 @@ struct channel_request {
     bool durable, exclusive, auto_delete, internal, to_exchange, if_unused, if_empty, no_ack, server_named;
     bool caught_up;
     unsigned attempts;
+    uint64_t latest_stamp; /* When its transaction was submitted. */
 };
 
 struct channel {
