@@ -51,7 +51,8 @@ void spread_deinit(struct spread *spread)
 
 bool spread_in_doubt(const struct spread *spread, uint64_t stamp)
 {
-    return stamp > spread->everywhere && cluster_size(spread->cluster) > 1 && mnesia_current(cluster_db(spread->cluster));
+    return stamp > spread->everywhere && cluster_size(spread->cluster) > 1 &&
+           mnesia_current(cluster_db(spread->cluster));
 }
 
 void spread_confirm(struct spread *spread, uint64_t latest)

@@ -8,7 +8,7 @@ import pytest
 
 from support.client import (ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, bodies, declare, declare_exchange, drain,
                             exists, publish, refused, unique)
-from support.waiting import wait_until
+from support.waiting import QUIET_S, wait_until
 
 
 @pytest.fixture
@@ -274,6 +274,19 @@ def test_connection_limit_counts_earlier_connections_on_every_node(local):
     assert not admitted()
     earlier.connection.close()
     wait_until(admitted, "room for a connection")
+
+
+def test_redeclare_waits_for_a_lagging_node_as_the_declare_does(trio, connect):
+    first, second, watcher = (connect(trio[0]) for _ in range(3))
+    exchange, answered = unique("x"), []
+    trio[2].pause()
+    first._impl.exchange_declare(exchange, callback=lambda _: answered.append("declare"))
+    first.connection.process_data_events()
+    wait_until(lambda: exchange_exists(watcher, exchange), "the exchange")
+    second.exchange_declare(exchange)
+    first.connection.sleep(QUIET_S)
+    trio[2].resume()
+    assert answered == ["declare"]
 
 
 def test_node_without_a_majority_nacks_what_it_cannot_route(trio, connect):
