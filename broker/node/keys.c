@@ -80,7 +80,7 @@ static const struct key keys[] = {
     {"ssl_options.versions.*", KEY_CHOICE, .choices = "tlsv1.2, tlsv1.3", .example = "1 = tlsv1.3",
      .help = "By default, both."},
     {"ssl_options.ciphers.*", KEY_TEXT, .example = "1 = TLS_AES_256_GCM_SHA384",
-     .help = "OpenSSL's names. By default, OpenSSL's choice."},
+     .help = "OpenSSL's names. By default, only ciphers with forward secrecy and authenticated encryption."},
     {"ssl_options.honor_cipher_order", KEY_BOOL, "true", .help = "Whether the server's order of ciphers decides."},
     {"ssl_cert_login_from", KEY_CHOICE, "distinguished_name",
      .choices = "distinguished_name, common_name, subject_alternative_name, subject_alt_name",
