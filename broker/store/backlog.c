@@ -89,6 +89,7 @@ void backlog_free(struct backlog *backlog)
     list_remove(&backlog->removed_link);
     list_remove(&backlog->loaded_link);
     list_remove(&backlog->linger_link);
+    list_remove(&backlog->turn_link);
     map_remove(&store->backlogs, key_bytes(&backlog->key));
     idmap_deinit(&backlog->pages);
     ranges_deinit(&backlog->live);
@@ -203,8 +204,10 @@ static inline enum entry_read read_entry(struct page *page, uint64_t id, bool re
     if (UNLIKELY(slot->flags & SLOT_UNREAD)) {
         bool trigger = (slot->flags & SLOT_TRIGGER) != 0;
         slot->flags &= ~(uint32_t)(SLOT_UNREAD | SLOT_TRIGGER);
-        if (trigger)
+        if (trigger) {
+            reader_widen(page->backlog);
             reader_look_ahead(page->backlog, id, ready_only);
+        }
     }
     return ENTRY_FOUND;
 }

@@ -42,6 +42,15 @@ static inline unsigned bits_next(const struct bits *set, unsigned from)
     return BITS;
 }
 
+/* The highest member of a set that has one. */
+static inline unsigned bits_last(const struct bits *set)
+{
+    unsigned i = BITS_WORDS - 1;
+    while (i > 0 && !set->word[i])
+        i--;
+    return (i + 1) * BITS_PER_WORD - 1 - (unsigned)__builtin_clzll(set->word[i]);
+}
+
 /* The body may remove members. */
 #define bits_each(at, set) for (unsigned(at) = bits_next(set, 0); (at) < BITS; (at) = bits_next(set, (at) + 1))
 

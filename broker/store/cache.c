@@ -33,16 +33,21 @@ static void shed_messages(struct page *page)
         return;
     }
     bool waits = false;
+    bool wasted = false;
     bits_each(at, &page->resident) {
         struct slot *slot = page_slot(page, at);
         if (is_synced(page, slot)) {
             page_detach(page, slot);
+            wasted |= (slot->flags & SLOT_UNREAD) != 0;
+            slot->flags &= ~(uint32_t)(SLOT_UNREAD | SLOT_TRIGGER);
         } else if (!slot->place) {
             page_write(page, at);
             store_hurry(page->backlog->store);
         }
         waits |= slot->message != NULL;
     }
+    if (wasted)
+        page->backlog->ahead_bytes /= 8;
     page_move(page, waits ? POOL_DRAINING : POOL_BARE);
 }
 

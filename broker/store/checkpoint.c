@@ -54,7 +54,7 @@ void checkpoint_take(struct store *store, struct checkpoint_head head, struct fr
 int checkpoint_write(struct frame *frame, struct file *file, unsigned *first)
 {
     for (unsigned i = 0; i < CHECKPOINT_COPIES; i++) {
-        int status = file_open(file, checkpoint_name(*first), true);
+        int status = file_open(file, checkpoint_name(*first), DISK_CREATE);
         bool created = !status && !file->bytes;
         if (!status)
             status = frame_write(frame, file, 0, 0, 0);

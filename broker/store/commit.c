@@ -128,7 +128,7 @@ static int open_segment(struct commit *commit)
             return status;
     }
     commit->open_base = commit->base;
-    int status = file_open(&commit->file, name.text, true);
+    int status = file_open(&commit->file, name.text, DISK_CREATE);
     return status ? status : disk->sync_directory(disk);
 }
 

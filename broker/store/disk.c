@@ -43,9 +43,10 @@ static int real_list(struct disk *disk, void (*each)(void *owner, const char *na
     return status;
 }
 
-static int real_open(struct disk *disk, const char *name, bool create, int *file, uint64_t *bytes)
+static int real_open(struct disk *disk, const char *name, enum disk_mode mode, int *file, uint64_t *bytes)
 {
-    int opened = openat(directory_of(disk), name, O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0), S_IRUSR | S_IWUSR);
+    int opened =
+        openat(directory_of(disk), name, O_RDWR | O_CLOEXEC | (mode == DISK_CREATE ? O_CREAT : 0), S_IRUSR | S_IWUSR);
     if (opened < 0)
         return errno;
     struct stat facts;
@@ -55,7 +56,8 @@ static int real_open(struct disk *disk, const char *name, bool create, int *file
         return status;
     }
     /* Only a hint: it saves a copy and keeps backlogs out of the page cache. Syncs make writes last either way. */
-    (void)fcntl(opened, F_SETFL, O_DIRECT);
+    if (mode != DISK_CACHED)
+        (void)fcntl(opened, F_SETFL, O_DIRECT);
     *file = opened;
     *bytes = (uint64_t)facts.st_size;
     return 0;

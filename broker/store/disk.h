@@ -7,9 +7,15 @@
 
 enum { DISK_BLOCK = 4096, DISK_NO_FILE = -1 };
 
+enum disk_mode {
+    DISK_EXISTING,
+    DISK_CREATE, /* If it is missing. */
+    DISK_CACHED, /* For small reads of a file that is no longer written, whose neighbours will be read soon. */
+};
+
 struct disk {
     int (*list)(struct disk *disk, void (*each)(void *owner, const char *name, uint64_t bytes), void *owner);
-    int (*open)(struct disk *disk, const char *name, bool create, int *file, uint64_t *bytes);
+    int (*open)(struct disk *disk, const char *name, enum disk_mode mode, int *file, uint64_t *bytes);
     void (*close)(struct disk *disk, int file);
     /* *got is less than `size` only at the end of the file. */
     int (*read)(struct disk *disk, int file, uint64_t offset, void *out, size_t size, size_t *got);

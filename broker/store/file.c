@@ -16,14 +16,14 @@ void file_deinit(struct file *file)
     file->buffer = NULL;
 }
 
-int file_open(struct file *file, const char *name, bool create)
+int file_open(struct file *file, const char *name, enum disk_mode mode)
 {
     file_close(file);
     if (!file->buffer)
         file->buffer = aligned_alloc(DISK_BLOCK, FILE_BUFFER_BYTES);
     if (!file->buffer)
         return ENOMEM;
-    return file->disk->open(file->disk, name, create, &file->handle, &file->bytes);
+    return file->disk->open(file->disk, name, mode, &file->handle, &file->bytes);
 }
 
 void file_close(struct file *file)

@@ -25,7 +25,7 @@ void file_init(struct file *file, struct disk *disk);
 void file_deinit(struct file *file);
 
 /* Closes what was open. The buffer stays. */
-MUST_USE int file_open(struct file *file, const char *name, bool create);
+MUST_USE int file_open(struct file *file, const char *name, enum disk_mode mode);
 void file_close(struct file *file);
 
 /* If it must go to the disk, it also buffers what follows, up to the offset `ahead`. */

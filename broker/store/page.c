@@ -60,19 +60,18 @@ void page_free(struct page *page)
     free(page);
 }
 
-void page_widen(struct page *page, unsigned at)
+void page_widen(struct page *page, struct bits ids)
 {
-    unsigned first = (unsigned)min_u64(at, bits_next(&page->resident, 0));
-    unsigned last = at;
-    for (unsigned next = bits_next(&page->resident, at); next < BITS; next = bits_next(&page->resident, next + 1))
-        last = next;
+    ids = bits_or(ids, page->resident);
+    unsigned first = bits_next(&ids, 0);
+    unsigned last = bits_last(&ids);
     page->base = (uint16_t)first;
     if (last - first < page->capacity)
         return;
 
     unsigned capacity = 1;
     while (capacity <= last - first)
-        capacity *= 4;
+        capacity *= 2;
     struct slot *slots = xmalloc(capacity * sizeof *slots);
     bits_each(moved, &page->resident)
         slots[moved & (capacity - 1)] = *page_slot(page, moved);

@@ -56,14 +56,14 @@ static inline bool page_is_in(const struct page *page, enum pool_kind kind)
 /* Makes it the pool's most recently used page. */
 void page_move(struct page *page, enum pool_kind kind);
 
-/* The slow half of page_insert. */
-void page_widen(struct page *page, unsigned at);
+/* Makes room for the slots of these ids. */
+void page_widen(struct page *page, struct bits ids);
 
 /* Makes an id resident, without a message. The page must be in a pool, and its `ready` bit already right. */
 static inline struct slot *page_insert(struct page *page, unsigned at, struct slot contents)
 {
     if (UNLIKELY(at - page->base >= page->capacity))
-        page_widen(page, at);
+        page_widen(page, bits_range(at, at));
     bits_add(&page->resident, at);
     page->backlog->live_weight += contents.weight;
     if (bits_has(&page->ready, at))

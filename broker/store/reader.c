@@ -9,9 +9,12 @@
 
 enum {
     MAX_AHEAD_BYTES = 2 << 20,
+    MIN_AHEAD_BYTES = 512,
     MAX_AHEAD_PAGES = 16,
-    MAX_GAP_BYTES = 32 << 10, /* Reading across this much costs less than a second read. */
-    MAX_CHORES = 4,           /* At once. */
+    PAGE_SLOT_BYTES = PAGE_IDS * sizeof(struct slot),
+    CACHED_RUN_BYTES = 64 << 10, /* Shorter runs are read through the kernel's cache. */
+    MAX_GAP_BYTES = 32 << 10,    /* Reading across this much costs less than a second read. */
+    MAX_CHORES = 4,              /* At once. */
     MAX_CHORES_PER_PASS = 1024,
 };
 
@@ -33,6 +36,8 @@ struct fetch {
     /* Where to look ahead from once the index is in, or zero. */
     uint64_t resume_id;
     bool ready_only;
+    uint64_t newest_segment;
+    uint64_t bytes; /* The memory that it will fill. */
     size_t count;
     struct piece pieces[];
 };
@@ -45,9 +50,10 @@ struct reader {
     unsigned running_chores;
     struct list loaded; /* Backlogs to call back. */
     struct task notify, resume;
-    struct list refused;            /* Jobs to submit again. */
-    bool refusing;                  /* The cause has been logged. */
-    unsigned active, active_before; /* How many backlogs read in this tick, and in the last. */
+    struct list refused; /* Jobs to submit again. */
+    bool refusing;       /* The cause has been logged. */
+    uint64_t reading_bytes;
+    struct list turns; /* Backlogs that wait for those to fall. */
 };
 
 struct reader *reader_new(struct store *store)
@@ -59,6 +65,7 @@ struct reader *reader_new(struct store *store)
     list_init(&reader->chores);
     list_init(&reader->loaded);
     list_init(&reader->refused);
+    list_init(&reader->turns);
     return reader;
 }
 
@@ -142,12 +149,14 @@ static void read_pieces(struct job *job)
             piece->status = FILE_CORRUPT;
             continue;
         }
-        if (piece->segment != open) {
-            open = piece->segment;
-            opening = file_open(file, segment_name(open).text, false);
-        }
         if (i >= end)
             end = end_of_run(fetch, i);
+        if (piece->segment != open) {
+            open = piece->segment;
+            bool cached =
+                open != fetch->newest_segment && piece_end(&fetch->pieces[end - 1]) - piece->place < CACHED_RUN_BYTES;
+            opening = file_open(file, segment_name(open).text, cached ? DISK_CACHED : DISK_EXISTING);
+        }
         if (opening)
             piece->status = opening == ENOENT ? FILE_CORRUPT : opening;
         else
@@ -194,6 +203,7 @@ static struct bits unpack_index(struct page *page, const struct piece *piece)
             slots[at].deliveries += index->marks[i].deliveries;
         }
     }
+    page_widen(page, index->ids);
     bits_each(at, &index->ids) {
         slots[at].flags |= index->redelivered ? SLOT_REDELIVERED : 0U;
         page_insert(page, at, slots[at]);
@@ -270,6 +280,24 @@ static bool was_refused(struct fetch *fetch)
     return reader->refusing = false;
 }
 
+static void read_ahead(struct backlog *backlog, uint64_t id, bool ready_only);
+
+/* Reads under way may fill half of the pool that they are bound for. */
+static uint64_t room_to_read(const struct reader *reader)
+{
+    uint64_t limit = reader->store->pools[POOL_LOADED].limit / 2 + 1;
+    return limit - min_u64(limit, reader->reading_bytes);
+}
+
+static void give_turns(struct reader *reader)
+{
+    for (struct list *link; room_to_read(reader) && (link = list_pop(&reader->turns));) {
+        struct backlog *backlog = CONTAINER_OF(link, struct backlog, turn_link);
+        read_ahead(backlog, backlog->turn_id, backlog->turn_ready_only);
+        reader_notify(backlog); /* There may have been nothing left to read. */
+    }
+}
+
 static void take_pieces(struct page *page, struct fetch *fetch)
 {
     struct backlog *backlog = page->backlog;
@@ -289,7 +317,7 @@ static void take_pieces(struct page *page, struct fetch *fetch)
     if (!bits_empty(&lost))
         lose(page, &lost, bad_place);
     if (fetch->resume_id)
-        reader_look_ahead(backlog, fetch->resume_id, fetch->ready_only);
+        read_ahead(backlog, fetch->resume_id, fetch->ready_only);
     reader_notify(backlog);
 }
 
@@ -303,9 +331,11 @@ static void finish_fetch(struct job *job)
         return;
     }
     reader->running_chores -= fetch->chore;
+    reader->reading_bytes -= fetch->bytes;
     if (fetch->page)
         take_pieces(fetch->page, fetch);
     fetch_free(fetch);
+    give_turns(reader);
     store_schedule(reader->store);
 }
 
@@ -326,6 +356,7 @@ static void add_piece(struct fetch *fetch, unsigned at, uint64_t place, uint32_t
     bool there = segment && BODY_HEADER_BYTES + (uint64_t)size <= segment->end - place;
     struct blob *bytes = xmalloc(sizeof *bytes + (there ? size : 0));
     *bytes = (struct blob){.refs = 1, .size = there ? size : 0};
+    fetch->bytes += MESSAGE_OVERHEAD_BYTES + (uint64_t)bytes->size;
     fetch->pieces[fetch->count++] = (struct piece){place, there ? segment->base : NO_SEGMENT, bytes, 0, at};
 }
 
@@ -335,6 +366,9 @@ static void submit(struct fetch *fetch)
     fetch->page->fetch = fetch;
     page_move(fetch->page, POOL_READING);
     reader->running_chores += fetch->chore;
+    reader->reading_bytes += fetch->bytes;
+    const struct segment *newest = segments_last(&reader->store->segments);
+    fetch->newest_segment = newest ? newest->base : NO_SEGMENT;
     worker_submit(reader->worker, &fetch->job);
 }
 
@@ -342,6 +376,7 @@ static void fetch_index(struct page *page, bool chore)
 {
     struct fetch *fetch = fetch_new(page, 1, chore);
     fetch->index = true;
+    fetch->bytes = PAGE_SLOT_BYTES;
     add_piece(fetch, 0, page->index->place, page->index->size);
     submit(fetch);
 }
@@ -368,25 +403,11 @@ static uint64_t fetch_messages(struct page *page, const struct bits *ids, uint64
     return room;
 }
 
-/* The backlogs that are being read share the pool. */
-static uint64_t room_ahead(struct backlog *backlog)
-{
-    struct store *store = backlog->store;
-    struct reader *reader = store->reader;
-    if (backlog->read_tick != store->tick) {
-        backlog->read_tick = store->tick;
-        reader->active++;
-        store_wake(store);
-    }
-    uint64_t share = store->pools[POOL_LOADED].limit / 2 / max_u64(reader->active, reader->active_before);
-    return min_u64(MAX_AHEAD_BYTES, share + 1);
-}
-
-void reader_look_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
+static void read_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
 {
     if (!backlog->store->running)
         return;
-    uint64_t room = room_ahead(backlog);
+    uint64_t room = 1 + min_u64(backlog->ahead_bytes, room_to_read(backlog->store->reader));
     struct range run;
     uint64_t from = id;
     for (unsigned pages = 0; pages < MAX_AHEAD_PAGES && room; pages++) {
@@ -404,12 +425,30 @@ void reader_look_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
                 fetch_index(page, false);
             page->fetch->resume_id = id;
             page->fetch->ready_only = ready_only;
-            room -= min_u64(room, page->index->weight + PAGE_IDS * (sizeof(struct slot) + MESSAGE_OVERHEAD_BYTES));
+            room -= min_u64(room, page->index->weight + PAGE_SLOT_BYTES + PAGE_IDS * MESSAGE_OVERHEAD_BYTES);
         }
         from = page->first_id + PAGE_IDS;
         if (!from)
             return;
     }
+}
+
+void reader_look_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
+{
+    struct reader *reader = backlog->store->reader;
+    if (room_to_read(reader)) {
+        read_ahead(backlog, id, ready_only);
+        return;
+    }
+    backlog->turn_id = id;
+    backlog->turn_ready_only = ready_only;
+    if (!list_linked(&backlog->turn_link))
+        list_push(&reader->turns, &backlog->turn_link);
+}
+
+void reader_widen(struct backlog *backlog)
+{
+    backlog->ahead_bytes = (uint32_t)min_u64(MAX_AHEAD_BYTES, 2 * backlog->ahead_bytes + MIN_AHEAD_BYTES);
 }
 
 void reader_add_chore(struct page *page)
@@ -467,8 +506,6 @@ bool reader_has_chores(const struct reader *reader)
 
 void reader_tick(struct reader *reader)
 {
-    reader->active_before = reader->active;
-    reader->active = 0;
     for (struct list *link; (link = list_pop(&reader->refused));)
         worker_submit(reader->worker, CONTAINER_OF(link, struct job, link));
 }

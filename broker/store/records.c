@@ -183,6 +183,7 @@ static void apply_slots(struct backlog *backlog, struct cursor *c)
         backlog_remove(backlog, first_id + at, first_id + at);
     page = admit(backlog, first_id, &ids);
     page_move(page, POOL_BARE);
+    page_widen(page, ids);
     bits_each(at, &ids)
         page_insert(page, at, slots[at]);
 }

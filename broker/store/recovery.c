@@ -57,7 +57,7 @@ static bool list_segments(struct recovery *r)
 /* What a killed process wrote can be read before it is on the disk, so files are synced before they are believed. */
 static int open_synced(struct recovery *r, const char *name)
 {
-    int status = file_open(&r->file, name, false);
+    int status = file_open(&r->file, name, DISK_EXISTING);
     return status ? status : r->store->disk->sync(r->store->disk, r->file.handle);
 }
 

@@ -101,7 +101,10 @@ struct backlog {
     void (*on_loaded)(void *owner);
     void *owner;
     struct list removed_link, loaded_link, linger_link;
-    uint64_t read_tick; /* When it last read from disk. */
+    struct list turn_link; /* While it waits for its turn to read, starting at `turn_id`. */
+    uint64_t turn_id;
+    bool turn_ready_only;
+    uint32_t ahead_bytes; /* Grows as it reads, and shrinks when what was read ahead goes unused. */
     bool opened, damaged;
     bool logged;  /* The log may know its key. */
     bool waiting; /* The owner was given ENTRY_LOADING. */

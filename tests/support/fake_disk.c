@@ -150,12 +150,12 @@ static int fake_list(struct disk *disk, void (*each)(void *owner, const char *na
     return leave(fake, status);
 }
 
-static int fake_open(struct disk *disk, const char *name, bool create, int *file, uint64_t *bytes)
+static int fake_open(struct disk *disk, const char *name, enum disk_mode mode, int *file, uint64_t *bytes)
 {
     int status;
     struct fake_disk *fake = enter(disk, &status);
     struct inode *inode = look_up(fake, name);
-    if (status || (!inode && !create))
+    if (status || (!inode && mode != DISK_CREATE))
         return leave(fake, status ? status : ENOENT);
     if (!inode) {
         fake->inodes = xrealloc(fake->inodes, (fake->inode_count + 1) * sizeof *inode);
