@@ -93,12 +93,14 @@ static void write_head(const struct proposals *proposals, struct batch *batch)
 static struct batch *open_batch(struct proposals *proposals)
 {
     const struct raft *raft = proposals->raft;
-    struct batch *batch = batch_of(proposals, proposals->batches.previous);
-    if (batch && !batch->sealed && batch->bytes.size < raft->tuning.message_bytes)
-        return batch;
-    if (!batch)
+    if (list_empty(&proposals->batches)) {
         proposals->progress_ms = raft->now_ms;
-    batch = xcalloc(1, sizeof *batch);
+    } else {
+        struct batch *newest = CONTAINER_OF(proposals->batches.previous, struct batch, link);
+        if (!newest->sealed && newest->bytes.size < raft->tuning.message_bytes)
+            return newest;
+    }
+    struct batch *batch = xcalloc(1, sizeof *batch);
     batch->number = ++proposals->last_number;
     batch->deadline_ms = raft->now_ms + proposals->timeout_ms;
     list_init(&batch->calls);

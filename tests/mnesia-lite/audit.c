@@ -20,13 +20,19 @@ struct node_notes {
     uint64_t member_since_ms;
 };
 
-/* All but the calls and leaders describe the latest era. */
+struct life {
+    uint64_t life, term, stored;
+};
+
+/* All but the calls, leaders and votes describe the latest era. */
 struct audit {
     struct node_notes notes[WORLD_NODES];
     struct ring calls;
     struct idmap leaders; /* By term. */
+    struct idmap votes;   /* By life and term. */
     uint64_t era, committed, committed_in_term;
     struct ring entries, digests; /* By index, and zero where unknown. */
+    struct ring lives;            /* Each that has been, with the most that it acknowledged as stored in each term. */
     struct roster roster;
     uint64_t roster_index;
     uint64_t told_stamp; /* Of the latest write that was reported as done everywhere. */
@@ -42,9 +48,11 @@ void audit_free(struct audit *audit)
     for (size_t i = 0; i < audit->calls.count; i++)
         free(*RING_AT(&audit->calls, struct audit_call *, i));
     ring_deinit(&audit->calls);
+    ring_deinit(&audit->lives);
     ring_deinit(&audit->entries);
     ring_deinit(&audit->digests);
     idmap_deinit(&audit->leaders);
+    idmap_deinit(&audit->votes);
     free(audit);
 }
 
@@ -123,7 +131,7 @@ void audit_start(struct world_node *node)
     struct node_notes *notes = notes_of(node);
     notes->digest = notes->checked_commit = 0;
     notes->applied_before_start = notes->ever_applied;
-    for (uint8_t table = AUDIT_MARKS; table < AUDIT_TABLES; table++) {
+    for (uint8_t table = AUDIT_MARKS; table < (uint8_t)AUDIT_TABLES; table++) {
         notes->witnesses[table] = (struct witness){.subscriber.on_change = on_change, .node = node, .table = table};
         mnesia_subscribe(&node->db, table, &notes->witnesses[table].subscriber);
     }
@@ -150,6 +158,78 @@ static bool agrees(struct ring *seen, uint64_t index, uint64_t value)
     if (!*first)
         *first = value | 1;
     return *first == (value | 1);
+}
+
+static uint64_t *acknowledged_by(struct audit *audit, uint64_t life, uint64_t term)
+{
+    for (size_t i = audit->lives.count; i-- > 0;) {
+        struct life *known = RING_AT(&audit->lives, struct life, i);
+        if (known->life == life && known->term == term)
+            return &known->stored;
+    }
+    struct life *added = RING_PUSH(&audit->lives, struct life);
+    *added = (struct life){life, term, 0};
+    return &added->stored;
+}
+
+void audit_message(struct world_node *from, struct world_node *to, struct slice bytes)
+{
+    struct world *world = from->world;
+    const struct world_disk *disk = &from->disk;
+    struct raft_message message;
+    audit_require(world, raft_message_decode(bytes, &message), "a message is malformed");
+    if (message.type == RAFT_VOTE_REPLY && message.ok) {
+        const struct world_node *other = idmap_put(&world->audit->votes, message.life ^ message.term, to);
+        audit_require(world, !other || other == to, "a node votes twice in a term");
+        audit_require(world, from->ram || (disk->ballot.term == message.term && disk->ballot.vote == to->index + 1),
+                      "a vote is given before it is stored");
+    }
+    if (message.type == RAFT_ACK && message.stored) {
+        audit_require(world, from->ram || message.stored < disk->first + disk->entries.count,
+                      "an entry is acknowledged before it is stored");
+        uint64_t *stored = acknowledged_by(world->audit, message.life, message.term);
+        *stored = max_u64(*stored, message.stored);
+    }
+}
+
+static bool majority_stored(struct world_node *leader, uint64_t roster_index)
+{
+    const struct raft *raft = &leader->db.raft;
+    struct roster roster;
+    journal_roster_at(&raft->journal, max_u64(roster_index, raft->journal.base.index), &roster);
+    size_t copies = 0;
+    for (size_t i = 0; i < roster.count; i++) {
+        uint64_t life = roster.seats[i].life;
+        copies += raft->commit <= (life == raft->ballot.life
+                                       ? raft->stored
+                                       : *acknowledged_by(leader->world->audit, life, raft->ballot.term));
+    }
+    return copies >= roster_majority(&roster);
+}
+
+/* The leader may have gone on to the next roster since it counted. */
+static void check_new_commit(struct world_node *leader)
+{
+    const struct raft *raft = &leader->db.raft;
+    uint64_t roster_index = raft->journal.roster_index;
+    audit_require(leader->world, journal_term(&raft->journal, raft->commit) == raft->ballot.term,
+                  "an entry of an earlier term is committed by counting");
+    audit_require(leader->world, majority_stored(leader, roster_index) || majority_stored(leader, roster_index - 1),
+                  "an entry is committed without a majority");
+}
+
+static void check_roster_follows_log(struct world_node *node)
+{
+    const struct journal *journal = &node->db.raft.journal;
+    struct buf logged = {0}, in_force = {0};
+    if (journal->roster_index > journal->base.index)
+        buf_put(&logged, blob_slice(journal_at(journal, journal->roster_index)->data));
+    else
+        roster_encode(&journal->base.roster, &logged);
+    roster_encode(&journal->roster, &in_force);
+    audit_require(node->world, slice_equal(buf_slice(&logged), buf_slice(&in_force)), "the roster is not the log's");
+    buf_deinit(&logged);
+    buf_deinit(&in_force);
 }
 
 static void check_roster(struct world_node *node, uint64_t index)
@@ -183,6 +263,8 @@ static void check_commits(struct world_node *node)
         audit->committed = raft->commit;
         audit->committed_in_term = raft->ballot.term;
         check_roster(node, raft->commit);
+        if (raft->leading)
+            check_new_commit(node);
     }
 }
 
@@ -202,6 +284,7 @@ void audit_node(struct world_node *node)
     struct node_notes *notes = notes_of(node);
     if (raft->leading)
         check_leader(node);
+    check_roster_follows_log(node);
     if (!in_latest_era(node))
         return;
     check_commits(node);

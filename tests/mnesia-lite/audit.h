@@ -24,6 +24,7 @@ void audit_require(struct world *world, bool holds, const char *complaint);
 void audit_start(struct world_node *node);
 /* The node has been forced, so history starts again from its log. */
 void audit_new_era(struct world_node *node);
+void audit_message(struct world_node *from, struct world_node *to, struct slice bytes);
 void audit_node(struct world_node *node);
 void audit_world(struct world *world);
 /* On a calm world: whatever was reported as done is in the tables, and whatever was refused is not. */

@@ -237,7 +237,7 @@ START_TEST(a_node_whose_demotion_is_uncommitted_still_stands)
 START_TEST(messages_that_are_cut_short_or_impossible_are_refused)
 {
     struct bench *b = bench_new(FIRST_THREE);
-    for (uint8_t type = RAFT_PRE_VOTE; type <= RAFT_PROPOSE; type++) {
+    for (uint8_t type = RAFT_PRE_VOTE; type <= (uint8_t)RAFT_PROPOSE; type++) {
         struct buf bytes = {0};
         struct raft_message message = {.type = type, .term = 1, .life = 2, .index_term = 1};
         raft_message_encode(&message, &bytes);

@@ -27,7 +27,7 @@ static struct fixture *fixture_new(void)
 {
     struct fixture *f = xcalloc(1, sizeof *f);
     state_init(&f->state);
-    for (uint8_t table = HOSTS; table < TABLE_COUNT; table++) {
+    for (uint8_t table = HOSTS; table < (uint8_t)TABLE_COUNT; table++) {
         f->listeners[table] = (struct listener){.subscriber.on_change = on_change, .heard = &f->heard};
         tables_subscribe(&f->state.tables, table, &f->listeners[table].subscriber);
     }

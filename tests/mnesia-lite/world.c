@@ -54,6 +54,7 @@ static void send_message(void *owner, uint64_t to, struct slice message)
     struct world *world = node->world;
     struct world_wire *wire = &world->wires[node->index][to - 1];
     wire->bytes += message.size;
+    audit_message(node, &world->nodes[to - 1], message);
     if (!wire->cut && world->nodes[to - 1].running && !chance(world, world->loss_percent))
         enqueue(world, wire, message);
 }
