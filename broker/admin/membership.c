@@ -94,10 +94,15 @@ static bool refuse_if_losing(struct request *request, const char *way_out)
     return true;
 }
 
+static void resume_serving(struct request *request)
+{
+    node_set_mode(request->node, NODE_SERVING);
+}
+
 static void finish_leaving(struct request *request)
 {
-    if (json_object_get(request->notes, "was_serving"))
-        node_set_mode(request->node, NODE_SERVING);
+    if (request->undo)
+        resume_serving(request);
     await_settled(request);
 }
 
@@ -116,7 +121,7 @@ static void withdraw_and_depart(struct request *request)
     if (refuse_if_losing(request, "Mirror them with a policy"))
         return;
     if (request->node->mode == NODE_SERVING) {
-        json_object_set_new(request->notes, "was_serving", json_true());
+        request->undo = resume_serving;
         node_set_mode(request->node, NODE_DRAINED);
     }
     request_await(request, withdrawn, 0, depart);
@@ -134,7 +139,8 @@ static void reset(struct request *request)
 {
     bool confirmed = request->node->mode == NODE_APP_STOPPED || request_flag(request, "force");
     if (!confirmed && !alone(request))
-        request_refuse(request, FAULT_USAGE, "this node is a running member: use leave_cluster, or run stop_app first");
+        request_refuse(request, FAULT_USAGE, "reset deletes all that this node holds; to confirm, run stop_app first%s",
+                       request->node->broker ? ". To keep its queues, use leave_cluster" : "");
     else if (!alone(request))
         find_losses(request, withdraw_and_depart);
     else if (confirmed || !refuse_if_used(request, "To confirm, run stop_app first or add --force"))
@@ -181,6 +187,25 @@ static bool target_down(struct request *request)
     return !target(request) || !target(request)->session || (!status.majority && request_flag(request, "offline"));
 }
 
+static bool target_gone(struct request *request)
+{
+    return !target(request);
+}
+
+static void confirm_gone(struct request *request)
+{
+    if (target_gone(request))
+        request_done(request);
+    else
+        request_refuse(request, FAULT_UNAVAILABLE, "%s was lost while it was leaving; try again",
+                       target(request)->name);
+}
+
+static void await_gone(struct request *request)
+{
+    request_await(request, target_gone, DOWN_PATIENCE_MS, confirm_gone);
+}
+
 /* After stop_app a node is still up, unlike RabbitMQ's, so it is asked to leave. */
 static void forget_by_state(struct request *request)
 {
@@ -196,7 +221,8 @@ static void forget_by_state(struct request *request)
     json_decref(request->result);
     request->result = NULL;
     if (stopped)
-        request_forward(request, member->id, "reset", json_pack("{sb}", "force", request_flag(request, "force")));
+        request_forward(request, member->id, "reset", json_pack("{sb}", "force", request_flag(request, "force")),
+                        await_gone);
     else
         request_await(request, target_down, DOWN_PATIENCE_MS, check_and_forget);
 }

@@ -65,6 +65,8 @@ static void finish(struct request *request, const struct error *error)
         request->hashing->request = NULL;
     if (request->release)
         request->release(request->state);
+    if (error && request->undo)
+        request->undo(request);
     request->order.done(request->order.owner, &(struct admin_answer){error, request->result, request->warnings});
     json_decref(request->order.arguments);
     json_decref(request->result);
@@ -234,7 +236,10 @@ static void on_forwarded(struct rpc_call *call, const struct error *error, struc
 {
     struct request *request = CONTAINER_OF(call, struct request, forward);
     if (error) {
-        request_refuse(request, FAULT_UNAVAILABLE, "%s", error->text);
+        if (error->code == RPC_LOST)
+            request->next(request);
+        else
+            request_refuse(request, FAULT_UNAVAILABLE, "%s", error->text);
         return;
     }
     struct admin_answer answer;
@@ -243,12 +248,14 @@ static void on_forwarded(struct rpc_call *call, const struct error *error, struc
     if (answer.error)
         request_fail(request, answer.error);
     else
-        request_answer(request, json_incref(answer.result));
+        request->next(request);
     json_decref(envelope);
 }
 
-void request_forward(struct request *request, uint64_t node, const char *operation, json_t *arguments)
+void request_forward(struct request *request, uint64_t node, const char *operation, json_t *arguments,
+                     operation_step *next)
 {
+    request->next = next;
     struct buf body = {0};
     envelope_put_order(&(struct admin_order){operation_find(operation), arguments, .timeout_ms = FORWARD_TIMEOUT_MS},
                        &body);

@@ -30,6 +30,8 @@ struct request {
     /* Optional memory of the operation's own, released when the request ends. */
     void *state;
     void (*release)(void *state);
+    /* Optional. Runs if the request fails, and must not finish it. */
+    operation_step *undo;
 
     /* What the request is waiting for. */
     operation_step *next;
@@ -76,8 +78,9 @@ void request_await(struct request *request, bool (*condition)(struct request *re
                    operation_step *next);
 /* Sets `result` to the joined shares (`local`) of the members that answer in time, and warns of the others. */
 void request_gather(struct request *request, uint64_t patience_ms, operation_step *next);
-/* Runs an operation on another member, taking the arguments, and finishes as that does. */
-void request_forward(struct request *request, uint64_t node, const char *operation, json_t *arguments);
+/* Runs an operation on another member, taking the arguments. It also goes on if the link closes before the answer. */
+void request_forward(struct request *request, uint64_t node, const char *operation, json_t *arguments,
+                     operation_step *next);
 /* Returns the cluster_op to pass to a function of lifecycle.h. From here on the request outlives the broker. */
 struct cluster_op *request_cluster_op(struct request *request, operation_step *next);
 /* Takes an array of users. Off the loop, replaces each "password" with its hash; then notes the array as "users". */

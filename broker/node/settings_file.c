@@ -9,12 +9,28 @@
 
 enum { MAX_VALUE_BYTES = 4096 };
 
+/* Text that is copied from a web page often has these for spaces. */
+#define NO_BREAK_SPACE SLICE("\xC2\xA0")
+
+/* Each gives the length of the space at that end, or zero. */
+static size_t leading_space(struct slice text)
+{
+    return slice_starts_with(text, NO_BREAK_SPACE) ? 2 : text.size && isspace(text.data[0]);
+}
+
+static size_t trailing_space(struct slice text)
+{
+    if (text.size >= 2 && slice_equal(slice_of(text.data + text.size - 2, 2), NO_BREAK_SPACE))
+        return 2;
+    return text.size && isspace(text.data[text.size - 1]);
+}
+
 static struct slice trim(struct slice text)
 {
-    while (text.size && isspace(text.data[0]))
-        text = slice_of(text.data + 1, text.size - 1);
-    while (text.size && isspace(text.data[text.size - 1]))
-        text.size--;
+    for (size_t space; (space = leading_space(text));)
+        text = slice_of(text.data + space, text.size - space);
+    for (size_t space; (space = trailing_space(text));)
+        text.size -= space;
     return text;
 }
 
@@ -38,7 +54,7 @@ static bool read_literal(struct cursor *c, struct slice literal)
 static struct slice without_comment(struct slice text)
 {
     for (size_t i = 1; i < text.size; i++) {
-        if (text.data[i] == '#' && isspace(text.data[i - 1]))
+        if (text.data[i] == '#' && trailing_space(slice_of(text.data, i)))
             return slice_of(text.data, i);
     }
     return text;

@@ -37,8 +37,8 @@ def names(*nodes):
 def mirrored_queue(nodes, channel):
     nodes[0].set_policy("ha", "^ha$", MIRROR_ALL)
     declare(channel, name="ha")
-    eventually(lambda: [len(row["synchronised_slave_pids"]) for row in
-                        nodes[0].ctl_json("list_queues", "name", "synchronised_slave_pids") if row["name"] == "ha"], [2])
+    column = "synchronised_slave_pids"
+    eventually(lambda: max(len(row[column]) for row in nodes[0].ctl_json("list_queues", column)), 2)
     return "ha"
 
 

@@ -17,7 +17,7 @@ struct reader {
     const char *const *words;
     struct command *command;
     struct error *error;
-    const struct parameter *positional; /* Where the search for the next word's parameter starts. */
+    size_t positional; /* Where the search for the next word's parameter starts. */
     const char *vhost;
 };
 
@@ -70,6 +70,15 @@ static bool unknown_command(const char *word, struct error *error)
     return error_set(error, 0, "there is no command '%.100s'; the nearest is '%s'", word, nearest);
 }
 
+/* Unnamed if there is no more. */
+static const struct parameter *next_positional(struct reader *reader)
+{
+    const struct parameter *parameters = reader->command->operation->parameters;
+    while (parameters[reader->positional].place == PLACE_OPTION)
+        reader->positional++;
+    return &parameters[reader->positional];
+}
+
 static bool read_word(struct reader *reader, const char *word)
 {
     struct command *command = reader->command;
@@ -80,12 +89,9 @@ static bool read_word(struct reader *reader, const char *word)
             return command->version = true;
         if (!(command->operation = operation_find(word)))
             return unknown_command(word, reader->error);
-        reader->positional = command->operation->parameters;
         return true;
     }
-    while (reader->positional->name && reader->positional->place == PLACE_OPTION)
-        reader->positional++;
-    const struct parameter *parameter = reader->positional;
+    const struct parameter *parameter = next_positional(reader);
     if (!parameter->name)
         return error_set(reader->error, 0, "too many arguments");
     reader->positional += parameter->type != PARAMETER_LIST;
@@ -205,8 +211,8 @@ static bool complete(struct reader *reader)
     const struct parameter *vhost = operation_parameter(command->operation, SLICE("vhost"));
     if (vhost && reader->vhost && !give(reader, vhost, reader->vhost))
         return false;
-    if (reader->positional->name && reader->positional->type == PARAMETER_PASSWORD &&
-        !read_password(reader, reader->positional))
+    const struct parameter *missing = next_positional(reader);
+    if (missing->type == PARAMETER_PASSWORD && !read_password(reader, missing))
         return false;
     return operation_check(command->operation, command->arguments, reader->error);
 }

@@ -33,6 +33,7 @@ START_TEST(untidy_files_read_as_tidy_ones)
     const char *const forms[] = {
         "heartbeat = 5\nssl_options.verify = verify_peer\nloopback_users.Ann = true\n",
         "\xEF\xBB\xBFheartbeat = 5\r\nssl_options.verify = verify_peer\r\nloopback_users.Ann = true\r\n",
+        "heartbeat\u00a0=\u00a05\u00a0# s\nssl_options.verify = verify_peer\nloopback_users.Ann = true",
         "heartbeat=5\rssl_options.verify='verify_peer'\rloopback_users.Ann=\"on\"",
         "\n # note\n\tHeartbeat\t=  5  # seconds\nSSL_OPTIONS.VERIFY = Verify_Peer \nLoopback_Users.Ann = TRUE",
     };
