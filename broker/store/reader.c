@@ -137,9 +137,10 @@ static size_t end_of_run(const struct fetch *fetch, size_t first)
     return end;
 }
 
-static void read_pieces(struct job *job)
+/* Returns whether all were sound. */
+static bool read_pieces(struct fetch *fetch, bool may_cache)
 {
-    struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
+    bool sound = true;
     struct file *file = &fetch->reader->file;
     uint64_t open = NO_SEGMENT;
     int opening = 0;
@@ -153,8 +154,8 @@ static void read_pieces(struct job *job)
             end = end_of_run(fetch, i);
         if (piece->segment != open) {
             open = piece->segment;
-            bool cached =
-                open != fetch->newest_segment && piece_end(&fetch->pieces[end - 1]) - piece->place < CACHED_RUN_BYTES;
+            bool cached = may_cache && open != fetch->newest_segment &&
+                          piece_end(&fetch->pieces[end - 1]) - piece->place < CACHED_RUN_BYTES;
             opening = file_open(file, segment_name(open).text, cached ? DISK_CACHED : DISK_EXISTING);
         }
         if (opening)
@@ -162,8 +163,18 @@ static void read_pieces(struct job *job)
         else
             piece->status = frame_read_body(file, piece->place - open, fetch->reader->store->salt, piece->place,
                                             piece->bytes, piece_end(&fetch->pieces[end - 1]) - open);
+        sound &= !piece->status;
     }
     file_close(file); /* An open file would keep its space after it is deleted. */
+    return sound;
+}
+
+/* Only the disk's own word counts as damage, not the kernel's cache of a file that has been reused. */
+static void run_fetch(struct job *job)
+{
+    struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
+    if (!read_pieces(fetch, true))
+        read_pieces(fetch, false);
 }
 
 /* The page may be freed. */
@@ -342,7 +353,7 @@ static void finish_fetch(struct job *job)
 static struct fetch *fetch_new(struct page *page, size_t pieces, bool chore)
 {
     struct fetch *fetch = xmalloc(sizeof *fetch + pieces * sizeof *fetch->pieces);
-    *fetch = (struct fetch){.job = {.work = read_pieces, .done = finish_fetch},
+    *fetch = (struct fetch){.job = {.work = run_fetch, .done = finish_fetch},
                             .reader = page->backlog->store->reader,
                             .page = page,
                             .chore = chore};
@@ -386,12 +397,13 @@ static uint64_t fetch_messages(struct page *page, const struct bits *ids, uint64
 {
     unsigned absent[PAGE_IDS];
     size_t count = 0;
-    for (unsigned at = bits_next(ids, 0); at < BITS && room; at = bits_next(ids, at + 1)) {
+    unsigned first = bits_next(ids, 0);
+    for (unsigned at = first; at < BITS && room; at = bits_next(ids, at + 1)) {
         const struct slot *slot = page_slot(page, at);
         if (!slot->message)
             absent[count++] = at;
         /* The first does not count, so that even behind a huge message another is on its way. */
-        if (at != bits_next(ids, 0) || !slot->message)
+        if (at != first || !slot->message)
             room -= min_u64(room, MESSAGE_OVERHEAD_BYTES + (uint64_t)slot->size);
     }
     if (count && !page->fetch) {
@@ -416,9 +428,13 @@ static void read_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
         struct page *page = idmap_get(&backlog->pages, run.first / PAGE_IDS);
         struct bits ids =
             bits_and(ready_only ? page->ready : page_live(page), bits_range(run.first % PAGE_IDS, BITS - 1));
-        if (bits_within(ids, page->resident)) {
-            if (page_is_in(page, POOL_LOADED))
-                page_move(page, POOL_LOADED);
+        if (page_is_in(page, POOL_LOADED))
+            page_move(page, POOL_LOADED);
+        bool resident = bits_within(ids, page->resident);
+        if (resident && pages > 0 && (page->fetch || page_slot(page, bits_last(&ids))->message)) {
+            room -=
+                min_u64(room, page->bytes + (page->fetch ? page->fetch->bytes : 0)); /* An earlier call saw to it. */
+        } else if (resident) {
             room = fetch_messages(page, &ids, room, false);
         } else {
             if (!page->fetch)

@@ -208,6 +208,38 @@ START_TEST(backlogs_that_nobody_opens_can_be_destroyed)
 }
 END_TEST
 
+static void consume(void *owner)
+{
+    struct backlog *backlog = *(struct backlog **)owner;
+    for (struct entry entry; backlog_peek(backlog, &entry) == ENTRY_FOUND;)
+        backlog_remove(backlog, entry.id, entry.id);
+}
+
+START_TEST(many_cold_backlogs_do_not_evict_each_others_reads)
+{
+    struct rig rig;
+    rig_init(&rig, 1, 100 * SEGMENT, CACHE); /* One segment, so that compaction reads nothing. */
+    rig_open(&rig);
+    enum { QUEUES = 400, EACH = 50 };
+    struct backlog *consumers[QUEUES];
+    for (uint64_t id = 1; id <= EACH; id++) {
+        for (uint64_t queue = 0; queue < QUEUES; queue++)
+            add(rig_backlog(&rig, queue), id, id, true);
+        rig_settle(&rig);
+    }
+    uint64_t reads = fake_disk_counts(rig.disk).reads;
+    for (uint64_t queue = 0; queue < QUEUES; queue++) {
+        consumers[queue] = backlog_open(rig.store, (struct backlog_key){queue, 1}, consume, &consumers[queue]);
+        consume(&consumers[queue]);
+    }
+    rig_settle(&rig);
+    for (uint64_t queue = 0; queue < QUEUES; queue++)
+        EXPECT(&rig, backlog_live(consumers[queue])->count == 0);
+    ck_assert_uint_lt(fake_disk_counts(rig.disk).reads - reads, QUEUES * EACH * 5 / 4);
+    rig_deinit(&rig);
+}
+END_TEST
+
 /* With the nth call failing, a synced ticket must still mean that everything before it outlasts a power cut. */
 static bool survives_failure_of(uint64_t nth)
 {
@@ -241,6 +273,26 @@ START_TEST(each_call_can_fail_in_turn)
     while (survives_failure_of(nth))
         nth++;
     ck_assert_uint_gt(nth, 60);
+}
+END_TEST
+
+START_TEST(what_a_killed_process_left_unsynced_is_synced_before_it_is_believed)
+{
+    for (uint64_t nth = 1; nth <= 30; nth++) {
+        struct rig rig;
+        rig_init(&rig, nth, SEGMENT, CACHE);
+        rig_open(&rig);
+        fake_disk_die_at(rig.disk, nth);
+        for (uint64_t id = 1; rig_await(&rig, add(rig_backlog(&rig, 1), id, id + 9, true)) == TICKET_SYNCED;)
+            id += 10;
+        rig_crash(&rig, false);
+        rig_open(&rig);
+        uint64_t recovered = backlog_live(rig_backlog(&rig, 1))->count;
+        rig_crash(&rig, true);
+        rig_open(&rig);
+        ck_assert_uint_eq(drain(&rig, rig_backlog(&rig, 1)), recovered);
+        rig_deinit(&rig);
+    }
 }
 END_TEST
 
@@ -402,7 +454,8 @@ SUITE("store", what_is_consumed_promptly_never_touches_the_disk, one_sync_and_on
       a_removal_waits_for_company_but_not_forever, a_backlog_is_paged_out_and_read_back_in_large_pieces,
       a_purge_reads_nothing_and_gives_the_disk_back, old_messages_pin_little,
       a_message_may_be_larger_than_a_segment_and_the_cache, backlogs_that_nobody_opens_can_be_destroyed,
-      each_call_can_fail_in_turn, a_torn_last_frame_is_cut_without_alarm,
+      many_cold_backlogs_do_not_evict_each_others_reads, each_call_can_fail_in_turn,
+      what_a_killed_process_left_unsynced_is_synced_before_it_is_believed, a_torn_last_frame_is_cut_without_alarm,
       a_damaged_message_marks_only_its_backlog_and_its_file_is_kept, lost_records_put_every_backlog_in_doubt,
       no_flipped_bit_loses_or_changes_a_message_in_silence, either_checkpoint_is_enough_and_losing_both_is_refused,
       a_newer_format_is_refused_untouched, a_full_disk_fails_tickets_and_lets_consumers_carry_on)
