@@ -3,12 +3,13 @@
 import json
 import signal
 import socket
+import subprocess
 
 import pika
 import pytest
 from support.client import bodies, declare, disconnected, drain, exists, publish
 from support.nodes import BUILD, HOST, run
-from support.waiting import eventually, wait_until
+from support.waiting import QUIET_S, eventually, wait_until
 
 
 def start_failure(node):
@@ -128,6 +129,17 @@ def test_a_node_that_waits_for_its_cluster_answers_operators_but_not_clients(lab
     seed.start(wait=False)
     waiting.ctl("await_startup")
     assert waiting.greets()
+
+
+def test_await_startup_can_come_before_the_node_and_its_cookie(lab):
+    node = lab.node(start=False)
+    lab.cookie_file.unlink()
+    with subprocess.Popen([*node.ctl_command(), "await_startup", "--timeout", "30"]) as waiter:
+        with pytest.raises(subprocess.TimeoutExpired):
+            waiter.wait(QUIET_S)
+        node.start(wait=False)
+    assert waiter.returncode == 0
+    assert node.greets()
 
 
 def test_nodes_that_share_one_list_form_one_cluster(lab):

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <sysexits.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     DEFAULT_TIMEOUT_MS = 60000,
@@ -20,6 +21,7 @@ enum {
     /* The node's own answer at a timeout says more than ours, so it gets this long to arrive. */
     GRACE_MS = 1000,
     RETRY_MS = 20,
+    COOKIE_PATIENCE_MS = 5000,
 };
 
 static void say(const char *label, const char *text)
@@ -75,21 +77,6 @@ static const char *first_of(const char *given, const char *variable)
     return value && (given || *value) ? value : NULL;
 }
 
-static int find_target(const struct command *command, struct rpc_target *target)
-{
-    const char *node = first_of(command->node, "WARREN_NODE");
-    const char *cookie_file = first_of(command->cookie_file, "WARREN_NODE_COOKIE_FILE");
-    struct buf home = {0};
-    struct error error;
-    if (!cluster_address_parse(node ? node : "localhost", &target->address, &error))
-        return fail(EX_USAGE, &error);
-    bool loaded =
-        (cookie_file || files_in_home(PLACE_COOKIE, &home, &error)) &&
-        cookie_load(cookie_file ? cookie_file : (const char *)home.data, COOKIE_REQUIRE, &target->key, &error);
-    buf_deinit(&home);
-    return loaded ? EX_OK : fail(EX_CONFIG, &error);
-}
-
 static uint64_t now_ms(void)
 {
     struct timespec now;
@@ -102,6 +89,31 @@ static bool may_retry(uint64_t started_ms, uint64_t timeout_ms)
 {
     nanosleep(&(struct timespec){.tv_nsec = RETRY_MS * 1000000L}, NULL);
     return !timeout_ms || now_ms() - started_ms < timeout_ms;
+}
+
+/* A node that has only just been started may not have made its cookie yet. */
+static bool load_cookie(const char *path, bool patient, struct cookie_key *key, struct error *error)
+{
+    uint64_t started_ms = now_ms();
+    while (patient && access(path, F_OK) != 0)
+        patient = may_retry(started_ms, COOKIE_PATIENCE_MS);
+    return cookie_load(path, COOKIE_REQUIRE, key, error);
+}
+
+static int find_target(const struct command *command, struct rpc_target *target)
+{
+    const char *node = first_of(command->node, "WARREN_NODE");
+    const char *cookie_file = first_of(command->cookie_file, "WARREN_NODE_COOKIE_FILE");
+    struct buf home = {0};
+    struct error error;
+    if (!cluster_address_parse(node ? node : "localhost", &target->address, &error))
+        return fail(EX_USAGE, &error);
+    if (!cookie_file && files_in_home(PLACE_COOKIE, &home, &error))
+        cookie_file = (const char *)home.data;
+    bool patient = command->operation->pace == PACE_AWAITS_NODE;
+    bool loaded = cookie_file && load_cookie(cookie_file, patient, &target->key, &error);
+    buf_deinit(&home);
+    return loaded ? EX_OK : fail(EX_CONFIG, &error);
 }
 
 static bool ask(struct rpc_target *target, const struct admin_order *order, struct buf *reply, struct error *error)
