@@ -1,0 +1,162 @@
+/* The state that the parts of a group share. Private to group*.c and mirror*.c. */
+#pragma once
+#include "cluster/mirror.h"
+#include "common/map.h"
+#include "common/ring.h"
+
+/* Each frame starts with its type, the group's id and the number of the stream. docs/formats/queues.md has the rest. */
+enum mirror_frame {
+    MIRROR_HELLO = 1, /* To every peer: this node has begun to listen. */
+    MIRROR_BEGIN,
+    MIRROR_ADD,
+    MIRROR_REMOVE,
+    MIRROR_COUNT,
+    MIRROR_NOTE,
+    MIRROR_MARK,
+    MIRROR_USED,
+    MIRROR_END,
+    MIRROR_POSITION,
+    MIRROR_WANT, /* This and the following go from a slave to its master. */
+    MIRROR_ACK,
+    MIRROR_FAILED,
+};
+
+enum { MIRROR_PERSISTENT = 1, MIRROR_REDELIVERED = 2 };
+
+/* Ids. Those up to `mark` may have been delivered; a slave knows only that field. */
+struct lane {
+    uint64_t next, delivered, mark;
+    uint64_t doubt;     /* Earlier masters may have delivered up to here. */
+    uint64_t announced; /* Entries and mark have been sent up to here. */
+    uint64_t cleared;   /* And acknowledged up to here. */
+};
+
+enum feed_state {
+    FEED_IDLE,
+    FEED_COMPARING, /* The slave has not yet said what it lacks. */
+    FEED_FETCHING,
+    FEED_CURRENT, /* All was sent, up to `end_position`. */
+};
+
+/* A master's stream to one slave. */
+struct feed {
+    struct copy copy;  /* As the row has it. */
+    struct link *link; /* NULL while idle. */
+    enum feed_state state;
+    uint32_t stream;
+    bool failed;   /* It must leave the synchronised set before it starts again. */
+    bool proposed; /* A transaction that records it as synchronised may yet take effect. */
+    struct ranges missing;
+    uint64_t end_position, asked, held, synced;
+    uint64_t sent_bytes, synced_bytes;
+    uint64_t progress_ms, retry_ms;
+};
+
+/* What a master with slaves keeps. */
+struct feeds {
+    struct group *group;
+    struct feed *items;
+    size_t count;
+    uint64_t version;  /* Of the row that the items match. */
+    bool changed;      /* The open position is not empty. */
+    size_t awaited;    /* Of the items. */
+    bool short_handed; /* A quorum group without a synchronised majority. */
+    uint64_t position, held, synced;
+    struct range removed;   /* Not yet sent. `first` is zero if there is none. */
+    struct ring clearances; /* Of struct clearance. */
+    struct task flush;
+    struct timer watchdog;
+    struct list stalled; /* In groups.stalled while a congested link holds up a fetch. */
+};
+
+/* A slave's end of the stream. */
+struct intake {
+    struct group *group;
+    uint32_t stream;
+    bool current;
+    uint64_t held, synced, synced_bytes;
+    uint64_t ticket;     /* Of the writes since the last position. */
+    struct ring batches; /* Of struct batch: positions that are not yet synced. */
+    struct list waiting; /* In groups.waiting while there are any. */
+};
+
+struct group {
+    struct groups *groups;
+    void *owner;
+    uint64_t id, version, epoch, master, copy_number;
+    struct slice key, row;
+    struct backlog *backlog;
+    struct feeds *feeds;
+    struct intake *intake;
+
+    struct lane *lanes;
+    uint16_t lane_count;
+    struct origins origins;
+    bool marks_known, origins_known, used;
+
+    bool leading, durable, mirrored;
+    bool quorum, manual_sync, sync_ordered, async_replication;
+    uint64_t id_start, id_ceiling; /* Sequences. */
+    uint64_t next_position;        /* While there are no feeds. */
+    uint64_t heir;
+    bool stepping_down;
+
+    struct task review;
+    struct mnesia_call proposal;
+};
+
+struct groups {
+    struct groups_options options;
+    struct idmap by_id;
+    struct idmap tallies; /* By node, of size_t: how many groups it leads. */
+    struct group *recent; /* Frames come in runs for one group. */
+    bool starting;
+    uint32_t streams;
+    struct list stalled, waiting;
+    struct mnesia_subscriber subscriber;
+    struct cluster_watcher watcher;
+};
+
+static inline struct buf *mirror_frame_begin(struct link *link, enum mirror_frame type, uint64_t group, uint32_t stream)
+{
+    struct buf *out = link_begin(link, LINK_MIRROR);
+    buf_u8(out, (uint8_t)type);
+    buf_u64(out, group);
+    buf_u32(out, stream);
+    return out;
+}
+
+/* group_review.c: decides what to propose, in a task. */
+void group_review_cancel(struct group *group);
+
+/* mirror.c */
+/* Makes the lane if it is new. Earlier pointers to lanes become invalid. */
+struct lane *group_lane(struct group *group, uint8_t lane);
+void mirror_lead(struct group *group, const struct placement *placement);
+void mirror_yield(struct group *group);
+/* Notes which deliveries the open position will allow, and then those that acknowledged positions do. */
+void mirror_announce(struct group *group);
+void mirror_clear(struct group *group);
+
+/* mirror_feeds.c */
+/* Makes the feeds match the row, and starts those that can start. */
+void feeds_follow(struct group *group, const struct placement *placement);
+void feeds_free(struct group *group);
+/* NULL if the node has none. */
+struct feed *feeds_find(const struct group *group, uint64_t node);
+bool feed_caught_up(const struct feed *feed);
+/* The first closes the open position when the pass ends. The second only gives slaves that are fetching a turn. */
+void feeds_flush_soon(struct feeds *feeds);
+void feeds_fetch_soon(struct feeds *feeds);
+void feeds_send_removed(struct feeds *feeds);
+void feed_send_entry(const struct group *group, struct feed *feed, const struct entry *entry, struct origin origin);
+/* True if a slave that is catching up should get no more for now. */
+bool feed_overloaded(const struct feed *feed, uint64_t limit_bytes);
+void feeds_link_lost(struct group *group, uint64_t node);
+void feeds_restart(struct group *group, uint64_t node);
+bool feeds_receive(struct group *group, uint64_t node, uint8_t type, uint32_t stream, struct cursor *c);
+
+/* mirror_intake.c */
+void intake_free(struct group *group);
+void intake_acknowledge(struct intake *intake, bool always);
+bool intake_receive(struct group *group, uint64_t node, uint8_t type, uint32_t stream, struct cursor *c);

@@ -1,0 +1,207 @@
+/* A slave's end of the stream that mirror_feeds.c describes. */
+#include "cluster/group_state.h"
+
+struct batch {
+    uint64_t position, bytes, ticket;
+};
+
+void intake_free(struct group *group)
+{
+    struct intake *intake = group->intake;
+    if (!intake)
+        return;
+    list_remove(&intake->waiting);
+    ring_deinit(&intake->batches);
+    free(intake);
+    group->intake = NULL;
+}
+
+static struct link *master_link(const struct group *group)
+{
+    return cluster_link(group->groups->options.cluster, group->master);
+}
+
+static void give_up(struct group *group)
+{
+    struct link *link = master_link(group);
+    if (link) {
+        mirror_frame_begin(link, MIRROR_FAILED, group->id, group->intake->stream);
+        link_end(link);
+    }
+    intake_free(group);
+}
+
+void intake_acknowledge(struct intake *intake, bool always)
+{
+    struct group *group = intake->group;
+    struct groups *groups = group->groups;
+    const struct groups_options *options = &groups->options;
+    for (; intake->batches.count; ring_pop(&intake->batches)) {
+        const struct batch *batch = RING_AT(&intake->batches, struct batch, 0);
+        enum ticket_state state = options->storage->ticket_state(options->store, batch->ticket);
+        if (state == TICKET_FAILED) {
+            give_up(group);
+            return;
+        }
+        if (state == TICKET_PENDING) {
+            if (!list_linked(&intake->waiting))
+                list_push(&groups->waiting, &intake->waiting);
+            options->storage->wait(options->host, batch->ticket);
+            break;
+        }
+        intake->synced = batch->position;
+        intake->synced_bytes = batch->bytes;
+        always = true;
+    }
+    struct link *link = master_link(group);
+    if (!always || !link)
+        return;
+    struct buf *out = mirror_frame_begin(link, MIRROR_ACK, group->id, intake->stream);
+    buf_u64(out, intake->held);
+    buf_u64(out, intake->synced);
+    buf_u64(out, intake->synced_bytes);
+    link_end(link);
+}
+
+static void keep_only(struct group *group, const struct ranges *wanted)
+{
+    const struct group_storage *storage = group->groups->options.storage;
+    struct ranges extra = {0};
+    ranges_difference(storage->live(group->backlog), wanted, &extra);
+    for (struct range run = {0}; ranges_next(&extra, run.last + 1, &run);)
+        storage->remove(group->backlog, run.first, run.last);
+    ranges_deinit(&extra);
+}
+
+static bool receive_begin(struct group *group, uint32_t stream, struct cursor *c)
+{
+    uint64_t epoch = cursor_u64(c);
+    uint64_t number = cursor_u64(c);
+    struct ranges live = {0};
+    ranges_decode(c, &live);
+    struct link *link = master_link(group);
+    if (cursor_done(c) && link && epoch == group->epoch && group->backlog && number == group->copy_number) {
+        intake_free(group);
+        group->intake = xmalloc(sizeof *group->intake);
+        *group->intake = (struct intake){.group = group, .stream = stream};
+        /* The table would vouch for entries that are about to go, or have yet to come. */
+        origins_deinit(&group->origins);
+        group->origins_known = false;
+        keep_only(group, &live);
+        struct ranges missing = {0};
+        ranges_difference(&live, group->groups->options.storage->live(group->backlog), &missing);
+        ranges_encode(&missing, mirror_frame_begin(link, MIRROR_WANT, group->id, stream));
+        link_end(link);
+        ranges_deinit(&missing);
+    }
+    ranges_deinit(&live);
+    return cursor_done(c);
+}
+
+static bool receive_add(struct group *group, struct cursor *c)
+{
+    const struct group_storage *storage = group->groups->options.storage;
+    struct entry entry;
+    struct origin origin;
+    entry.id = cursor_u64(c);
+    entry.deadline_ms = cursor_u64(c);
+    entry.weight = cursor_u32(c);
+    entry.deliveries = cursor_u32(c);
+    uint8_t flags = cursor_u8(c);
+    entry.persistent = (flags & MIRROR_PERSISTENT) != 0;
+    entry.redelivered = (flags & MIRROR_REDELIVERED) != 0;
+    origin.session = cursor_u64(c);
+    origin.number = cursor_u64(c);
+    if (!cursor_ok(c) || !entry_sequence(entry.id) || entry.id == UINT64_MAX ||
+        ranges_contain(storage->live(group->backlog), entry.id))
+        return false;
+    entry.message = blob_copy(cursor_rest(c));
+    if (!entry.message) {
+        give_up(group);
+        return true;
+    }
+    group->intake->ticket = max_u64(group->intake->ticket, storage->add(group->backlog, &entry));
+    blob_unref(entry.message);
+    if (group->intake->current)
+        origins_record(&group->origins, origin, 0);
+    return true;
+}
+
+static bool receive_end(struct group *group, struct cursor *c)
+{
+    const struct groups_options *options = &group->groups->options;
+    group->used = cursor_u8(c) != 0;
+    bool origins_known = cursor_u8(c) != 0;
+    origins_decode(c, &group->origins);
+    size_t lanes = cursor_u16(c);
+    for (size_t i = 0; i < lanes && i < ENTRY_LANES && cursor_ok(c); i++)
+        group_lane(group, (uint8_t)i)->mark = cursor_u64(c);
+    if (!cursor_done(c)) {
+        origins_deinit(&group->origins);
+        group->marks_known = false;
+        return false;
+    }
+    group->origins_known = origins_known;
+    group->marks_known = group->intake->current = true;
+    if (options->storage->damaged(group->backlog))
+        options->storage->mend(group->backlog);
+    /* Entries that it held before this stream may not be synced yet. */
+    if (group->durable && options->storage->live(group->backlog)->count)
+        group->intake->ticket = options->storage->barrier(options->store);
+    return true;
+}
+
+static bool receive_numbers(struct group *group, uint8_t type, struct cursor *c)
+{
+    const struct group_storage *storage = group->groups->options.storage;
+    struct intake *intake = group->intake;
+    uint64_t first = cursor_u64(c);
+    uint64_t second = cursor_u64(c);
+    uint64_t verdict = type == MIRROR_NOTE ? cursor_u64(c) : 0;
+    if (!cursor_done(c) || second == UINT64_MAX)
+        return false;
+    switch (type) {
+    case MIRROR_REMOVE:
+    case MIRROR_COUNT:
+        if (first <= second)
+            (type == MIRROR_REMOVE ? storage->remove : storage->count_delivery)(group->backlog, first, second);
+        return first <= second;
+    case MIRROR_NOTE:
+        if (intake->current && verdict <= ORIGIN_VERDICTS)
+            origins_record(&group->origins, (struct origin){first, second}, (uint8_t)verdict);
+        return verdict <= ORIGIN_VERDICTS;
+    case MIRROR_MARK:
+        if (first < ENTRY_LANES)
+            group_lane(group, (uint8_t)first)->mark = second;
+        return first < ENTRY_LANES;
+    case MIRROR_POSITION:
+        intake->held = first;
+        *RING_PUSH(&intake->batches, struct batch) = (struct batch){first, second, intake->ticket};
+        intake->ticket = 0;
+        intake_acknowledge(intake, true);
+        return true;
+    default:
+        return false;
+    }
+}
+
+bool intake_receive(struct group *group, uint64_t node, uint8_t type, uint32_t stream, struct cursor *c)
+{
+    if (node != group->master)
+        return true; /* A master that was replaced may still be talking. */
+    if (type == MIRROR_BEGIN)
+        return receive_begin(group, stream, c);
+    if (!group->intake || group->intake->stream != stream)
+        return true;
+    switch (type) {
+    case MIRROR_ADD:
+        return receive_add(group, c);
+    case MIRROR_USED:
+        group->used = true;
+        return true;
+    case MIRROR_END:
+        return receive_end(group, c);
+    default:
+        return receive_numbers(group, type, c);
+    }
+}
