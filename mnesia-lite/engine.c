@@ -219,6 +219,13 @@ void engine_set_ram(struct mnesia *db, bool ram)
     engine_review_status(db);
 }
 
+bool engine_votes(const struct mnesia *db)
+{
+    const struct raft *raft = &db->raft;
+    return roster_votes(&db->roster, raft->node, raft->ballot.life) ||
+           roster_votes(&raft->journal.roster, raft->node, raft->ballot.life);
+}
+
 void engine_review_status(struct mnesia *db)
 {
     const struct raft *raft = &db->raft;
@@ -235,7 +242,7 @@ void engine_review_status(struct mnesia *db)
     status->seat_count = db->roster.count;
     for (size_t i = 0; i < db->roster.count; i++) {
         const struct seat *seat = &db->roster.seats[i];
-        bool voter = seat->node == raft->node ? seat->life == raft->ballot.life : seat->life != 0;
+        bool voter = seat->node == raft->node ? engine_votes(db) : seat->life != 0;
         same = same && status->seats[i].node == seat->node && status->seats[i].voter == voter;
         status->seats[i] = (struct replica_seat){seat->node, voter};
     }

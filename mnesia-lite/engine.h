@@ -66,6 +66,8 @@ void engine_set_ram(struct mnesia *db, bool ram);
 bool engine_run(struct mnesia *db);
 /* When to run it if nothing else happens. UINT64_MAX for never. */
 uint64_t engine_deadline_ms(const struct mnesia *db);
+/* True from when this node's promotion is in its log until its demotion is applied: while others may count on it. */
+bool engine_votes(const struct mnesia *db);
 /* Brings the status up to date. The hook hears of it in the next run. */
 void engine_review_status(struct mnesia *db);
 

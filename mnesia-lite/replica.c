@@ -178,7 +178,7 @@ bool replica_set_ram(struct mnesia *db, bool ram, struct error *error)
     const struct raft *raft = enter(db);
     if (ram == raft->ram)
         return true;
-    if (replica_votes(db, raft->node) || roster_votes(&raft->journal.roster, raft->node, raft->ballot.life))
+    if (engine_votes(db))
         return error_set(error, 0, "this node still has a vote in the cluster, so its type cannot change yet");
     if (!remove_file(db, error))
         return false;

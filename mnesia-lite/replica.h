@@ -98,7 +98,8 @@ struct replica_status {
     bool trusted;
     bool disk_failing; /* The last write failed. It is retried, and meanwhile this node helps to commit nothing. */
     size_t seat_count;
-    struct replica_seat seats[REPLICA_MAX_SEATS]; /* As committed and applied here. */
+    /* As committed and applied here, except that this node counts as a voter as soon as its promotion is proposed. */
+    struct replica_seat seats[REPLICA_MAX_SEATS];
 };
 
 /* Borrowed until control returns to the loop. */

@@ -343,6 +343,10 @@ static void on_done(struct mnesia_call *done, enum mnesia_result result)
 void audit_outcomes(struct world *world)
 {
     const struct world_node *leader = world_leader(world);
+    if (!in_latest_era(leader)) {
+        audit_require(world, world->disk_lost, "an earlier era has prevailed, though no disk was lost");
+        return;
+    }
     uint64_t last_stamps[WORLD_NODES] = {0};
     for (size_t i = 0; i < world->audit->calls.count; i++) {
         const struct audit_call *call = *RING_AT(&world->audit->calls, struct audit_call *, i);

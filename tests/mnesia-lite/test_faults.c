@@ -170,6 +170,20 @@ START_TEST(a_node_that_gave_up_its_vote_may_stop)
     finish(world);
 }
 
+static bool second_is_promoted(struct world *world)
+{
+    return roster_voters(&world->nodes[1].db.raft.journal.roster) == 2;
+}
+
+START_TEST(a_node_knows_that_it_is_needed_before_its_promotion_commits)
+{
+    struct world *world = world_new(1, "dd", engine_default_tuning());
+    ck_assert(world_await(world, second_is_promoted, PATIENCE_MS));
+    ck_assert_uint_eq(roster_voters(&world->nodes[1].db.roster), 1);
+    ck_assert(replica_votes(&world->nodes[1].db, 2));
+    finish(world);
+}
+
 START_TEST(without_a_majority_a_node_has_its_tables_but_does_not_trust_them)
 {
     struct world *world = calm_world(1, "ddd");
@@ -253,6 +267,7 @@ SUITE("mnesia-lite faults", a_killed_leader_is_replaced_within_50_ms,
       a_reply_waits_for_a_silent_member_but_not_for_a_dead_one,
       a_leader_hands_over_before_it_is_removed_and_load_goes_on, leases_last_through_load_and_failover,
       a_restarted_ram_voter_gets_its_tables_and_vote_back, a_node_that_gave_up_its_vote_may_stop,
+      a_node_knows_that_it_is_needed_before_its_promotion_commits,
       without_a_majority_a_node_has_its_tables_but_does_not_trust_them, nodes_that_return_after_a_force_take_its_tables,
       a_full_disk_on_the_leader_stops_nothing, a_short_absence_costs_entries_and_a_long_one_a_snapshot,
       an_idle_single_node_sets_no_timer)

@@ -110,13 +110,23 @@ static void harm_node(struct world *world)
     }
 }
 
+/* The cluster establishes this with a transaction. Here the plan is not in the log, so every log is looked at. */
+static bool has_given_up_vote(const struct world_node *node)
+{
+    for (size_t i = 0; i < node->world->size; i++) {
+        const struct world_node *other = &node->world->nodes[i];
+        if (!other->running || roster_votes(&other->db.raft.journal.roster, node->index + 1, node->db.raft.ballot.life))
+            return false;
+    }
+    return true;
+}
+
 static void change_plan(struct world *world)
 {
     struct world_node *node = pick(world);
-    if (world_random(world, 4) == 0 && node->running) {
-        world_set_ram(node, !node->ram);
-        return;
-    }
+    bool changed_type = has_given_up_vote(node) && world_set_ram(node, !node->ram);
+    for (size_t i = 0; changed_type && i < world->size; i++)
+        world_link(node, &world->nodes[i], true); /* Nothing from its old life may earn it a vote. */
     node->planned = world_random(world, 4) != 0;
     node->may_vote = world_random(world, 3) != 0;
 }

@@ -207,9 +207,8 @@ bool world_force(struct world_node *node)
 
 bool world_set_ram(struct world_node *node, bool ram)
 {
-    const struct raft *raft = world_enter(node);
-    if (ram == node->ram || replica_votes(&node->db, raft->node) ||
-        roster_votes(&raft->journal.roster, raft->node, raft->ballot.life))
+    world_enter(node);
+    if (ram == node->ram || engine_votes(&node->db))
         return false;
     end_write(node, true);
     world_wipe(node);
