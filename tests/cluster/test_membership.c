@@ -318,5 +318,4 @@ SUITE("membership", a_joining_node_drops_its_own_records_before_it_takes_the_clu
       a_node_changes_type_but_the_last_disk_node_stays, two_disk_nodes_cannot_both_become_ram_nodes_at_once,
       a_forgotten_node_keeps_its_data_and_takes_no_clients_until_it_is_reset,
       the_last_survivor_forgets_the_others_only_when_told_to_do_it_offline,
-      after_force_boot_the_others_take_the_forced_nodes_tables,
-      operations_run_one_at_a_time_and_a_stop_interrupts_them)
+      after_force_boot_the_others_take_the_forced_nodes_tables, operations_run_one_at_a_time_and_a_stop_interrupts_them)

@@ -3,9 +3,9 @@
 
 START_TEST(addresses_are_read_in_every_form)
 {
-    const char *forms[][2] = {{"db1", "db1:25672"},       {"db1:7", "db1:7"},
+    const char *forms[][2] = {{"db1", "db1:25672"},        {"db1:7", "db1:7"},
                               {"rabbit@db1", "db1:25672"}, {"n@10.0.0.1:65535", "10.0.0.1:65535"},
-                              {"::1", "[::1]:25672"},     {"n@[fe80::1]:9", "[fe80::1]:9"},
+                              {"::1", "[::1]:25672"},      {"n@[fe80::1]:9", "[fe80::1]:9"},
                               {"[::1]", "[::1]:25672"}};
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         struct cluster_address address;
