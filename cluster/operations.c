@@ -270,8 +270,10 @@ static bool step_aside(struct cluster_pending *pending, const struct view *view,
     if (!cluster->abstaining)
         cluster_review(cluster);
     cluster->abstaining = true;
-    const struct census_entry *own = cluster_own_entry(cluster);
-    return own && own->profile.abstains && !votes(cluster) && !cluster_leading(cluster);
+    /* An abstention counts only once no request of this node's can undo it, as that for a new session does. */
+    if (!cluster_session(cluster) || cluster->own_change.pending)
+        return false;
+    return cluster_own_entry(cluster)->profile.abstains && !votes(cluster) && !cluster_leading(cluster);
 }
 
 static void leave(struct cluster_pending *pending, const struct view *view)

@@ -1,3 +1,4 @@
+#include "cluster/state.h"
 #include "tests/support/cluster_fixture.h"
 #include "tests/support/suite.h"
 
@@ -209,6 +210,26 @@ START_TEST(a_node_changes_type_but_the_last_disk_node_stays)
 }
 END_TEST
 
+START_TEST(a_node_that_is_asking_for_its_vote_back_does_not_change_type_yet)
+{
+    struct bed *bed = bed_new();
+    struct bed_outcome outcome;
+    struct bed_node *nodes = bed_cluster(bed, "dd");
+    bed_stop(&nodes[1]);
+    bed_start(&nodes[1]);
+    BED_UNTIL(bed, nodes[1].cluster->own_change.pending);
+    nodes[0].paused = true;
+    cluster_change_type(nodes[1].cluster, true, bed_expect(&outcome));
+    bed_step(bed);
+    ck_assert(stores_tables(&nodes[1]));
+    nodes[0].paused = false;
+    ck_assert_str_eq(bed_await(bed, &outcome), "");
+    ck_assert(!stores_tables(&nodes[1]));
+    bed_put(nodes, "still working");
+    bed_free(bed);
+}
+END_TEST
+
 START_TEST(two_disk_nodes_cannot_both_become_ram_nodes_at_once)
 {
     struct bed *bed = bed_new();
@@ -315,7 +336,9 @@ END_TEST
 SUITE("membership", a_joining_node_drops_its_own_records_before_it_takes_the_clusters,
       a_join_that_is_refused_touches_nothing, a_join_survives_a_crash_at_any_step,
       blank_nodes_with_one_list_form_one_cluster_once_the_first_has_started, nodes_leave_down_to_one_leaders_first,
-      a_node_changes_type_but_the_last_disk_node_stays, two_disk_nodes_cannot_both_become_ram_nodes_at_once,
+      a_node_changes_type_but_the_last_disk_node_stays,
+      a_node_that_is_asking_for_its_vote_back_does_not_change_type_yet,
+      two_disk_nodes_cannot_both_become_ram_nodes_at_once,
       a_forgotten_node_keeps_its_data_and_takes_no_clients_until_it_is_reset,
       the_last_survivor_forgets_the_others_only_when_told_to_do_it_offline,
       after_force_boot_the_others_take_the_forced_nodes_tables, operations_run_one_at_a_time_and_a_stop_interrupts_them)
