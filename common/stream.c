@@ -42,7 +42,7 @@ void stream_watch(struct stream *stream, short what)
     stream->event = NULL;
     if (!what)
         return;
-    stream->event = event_new(loop_base(stream->net->loop), stream->fd, what | EV_PERSIST, on_event, stream);
+    stream->event = event_new(loop_base(stream->net->loop), stream->fd, (short)(what | EV_PERSIST), on_event, stream);
     if (!stream->event || event_add(stream->event, NULL) != 0)
         system_failed("epoll_ctl", errno);
 }

@@ -2,9 +2,10 @@
 #include "tests/support/cluster_fixture.h"
 #include "tests/support/suite.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
-enum { ROUNDS = 4, ACTIONS = 8, WRITES = ROUNDS * ACTIONS, MAX_GAP_MS = 40 };
+enum { DEFAULT_SEEDS = 2, ROUNDS = 4, ACTIONS = 8, WRITES = ROUNDS * ACTIONS, MAX_GAP_MS = 40 };
 
 struct write {
     struct mnesia_call call;
@@ -104,12 +105,12 @@ static void recover(struct churn *churn)
     bed_put(bed->nodes, "recovered");
 }
 
-static void run(unsigned seed)
+static void run(uint64_t seed)
 {
     const char *mixes[] = {"dd", "ddd", "ddr", "drr", "dddd", "dddrr"};
-    printf("seed %u\n", seed);
+    printf("seed %" PRIu64 "\n", seed);
     (void)fflush(stdout);
-    struct churn churn = {.bed = bed_new(), .random = seed};
+    struct churn churn = {.bed = bed_new(), .random = (unsigned)seed};
     struct bed_node *nodes = bed_cluster(churn.bed, mixes[seed % COUNT_OF(mixes)]);
     churn.cluster = cluster_id(nodes->cluster);
     for (size_t round = 0; round < ROUNDS; round++) {
@@ -127,17 +128,9 @@ static void run(unsigned seed)
     bed_free(churn.bed);
 }
 
-static unsigned setting(const char *name, unsigned otherwise)
-{
-    uint64_t value;
-    return getenv(name) && slice_to_u64(slice_from(getenv(name)), &value) ? (unsigned)value : otherwise;
-}
-
 START_TEST(the_cluster_recovers_by_itself_with_every_write_that_succeeded)
 {
-    unsigned first = setting("SEED", 1);
-    for (unsigned seed = first; seed < first + setting("SEEDS", 2); seed++)
-        run(seed);
+    suite_run_seeds(DEFAULT_SEEDS, run);
 }
 END_TEST
 

@@ -243,20 +243,9 @@ static void simulate(uint64_t seed)
     world_free(world);
 }
 
-static uint64_t setting(const char *name, uint64_t otherwise)
-{
-    const char *text = getenv(name);
-    uint64_t value = otherwise;
-    if (text && *text)
-        ck_assert_msg(slice_to_u64(slice_from(text), &value), "%s must be a number", name);
-    return value;
-}
-
 START_TEST(promises_hold_under_random_faults)
 {
-    uint64_t first = setting("SEED", 0), count = setting("SEEDS", first ? 1 : DEFAULT_SEEDS);
-    for (uint64_t i = 0; i < count; i++)
-        simulate(max_u64(first, 1) + i);
+    suite_run_seeds(DEFAULT_SEEDS, simulate);
 }
 
 SUITE("mnesia-lite simulator", promises_hold_under_random_faults)

@@ -369,20 +369,9 @@ static void run(uint64_t seed)
     free(m);
 }
 
-static uint64_t setting(const char *name, uint64_t otherwise)
-{
-    const char *text = getenv(name);
-    uint64_t value = otherwise;
-    ck_assert_msg(!text || !*text || slice_to_u64(slice_from(text), &value), "%s must be a number", name);
-    return value;
-}
-
 START_TEST(the_store_agrees_with_its_model_through_crashes_and_faults)
 {
-    uint64_t first = setting("SEED", 1);
-    uint64_t count = setting("SEEDS", getenv("SEED") ? 1 : DEFAULT_SEEDS);
-    for (uint64_t seed = first; seed < first + count; seed++)
-        run(seed);
+    suite_run_seeds(DEFAULT_SEEDS, run);
 }
 END_TEST
 
