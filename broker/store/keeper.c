@@ -49,9 +49,13 @@ struct keeper *keeper_new(struct store *store)
     return keeper;
 }
 
-void keeper_free(struct keeper *keeper)
+void keeper_drain(struct keeper *keeper)
 {
     worker_drain(keeper->worker);
+}
+
+void keeper_free(struct keeper *keeper)
+{
     keeper_drop_spares(keeper);
     worker_free(keeper->worker);
     frame_deinit(&keeper->frame);

@@ -5,6 +5,9 @@
 #include "broker/store/state.h"
 
 struct keeper *keeper_new(struct store *store);
+/* Blocks until a checkpoint that is being written has ended. Its end uses the rest of the store. */
+void keeper_drain(struct keeper *keeper);
+/* Drain it first. */
 void keeper_free(struct keeper *keeper);
 
 /* What recovery found: the newest checkpoint's generation, and the copy that may be overwritten first. */

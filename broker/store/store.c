@@ -38,6 +38,7 @@ void store_start_tick(struct store *store)
 
 static void store_free(struct store *store)
 {
+    keeper_drain(store->keeper);
     commit_free(store->commit);
     keeper_free(store->keeper);
     struct list backlogs;
