@@ -147,7 +147,6 @@ WIRE_INLINE void connection_method_layout(struct wire *w, uint32_t id, struct me
         break;
     case CONNECTION_OPEN_OK:
     case CHANNEL_OPEN:
-    case BASIC_GET_EMPTY:
         wire_shortstr(w, &(struct slice){0});
         break;
     case CONNECTION_CLOSE:
@@ -297,6 +296,9 @@ WIRE_INLINE void message_method_layout(struct wire *w, uint32_t id, struct metho
         wire_shortstr(w, &m->exchange);
         wire_shortstr(w, &m->routing_key);
         wire_u32(w, &m->message_count);
+        break;
+    case BASIC_GET_EMPTY:
+        wire_shortstr(w, &(struct slice){0});
         break;
     case BASIC_ACK:
         wire_u64(w, &m->delivery_tag);

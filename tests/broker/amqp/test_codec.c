@@ -77,6 +77,72 @@ START_TEST(method_has_the_bytes_of_the_specification)
 }
 END_TEST
 
+START_TEST(each_method_with_empty_arguments_has_the_length_of_the_specification)
+{
+    /* Methods that are not listed have no arguments. */
+    static const struct {
+        uint32_t id, bytes;
+    } lengths[] = {
+        {CONNECTION_START, 14},
+        {CONNECTION_START_OK, 10},
+        {CONNECTION_SECURE, 4},
+        {CONNECTION_SECURE_OK, 4},
+        {CONNECTION_TUNE, 8},
+        {CONNECTION_TUNE_OK, 8},
+        {CONNECTION_OPEN, 3},
+        {CONNECTION_OPEN_OK, 1},
+        {CONNECTION_CLOSE, 7},
+        {CONNECTION_BLOCKED, 1},
+        {CHANNEL_OPEN, 1},
+        {CHANNEL_OPEN_OK, 4},
+        {CHANNEL_FLOW, 1},
+        {CHANNEL_FLOW_OK, 1},
+        {CHANNEL_CLOSE, 7},
+        {ACCESS_REQUEST, 2},
+        {ACCESS_REQUEST_OK, 2},
+        {EXCHANGE_DECLARE, 9},
+        {EXCHANGE_DELETE, 4},
+        {EXCHANGE_BIND, 10},
+        {EXCHANGE_UNBIND, 10},
+        {QUEUE_DECLARE, 8},
+        {QUEUE_DECLARE_OK, 9},
+        {QUEUE_BIND, 10},
+        {QUEUE_PURGE, 4},
+        {QUEUE_PURGE_OK, 4},
+        {QUEUE_DELETE, 4},
+        {QUEUE_DELETE_OK, 4},
+        {QUEUE_UNBIND, 9},
+        {BASIC_QOS, 7},
+        {BASIC_CONSUME, 9},
+        {BASIC_CONSUME_OK, 1},
+        {BASIC_CANCEL, 2},
+        {BASIC_CANCEL_OK, 1},
+        {BASIC_PUBLISH, 5},
+        {BASIC_RETURN, 5},
+        {BASIC_DELIVER, 12},
+        {BASIC_GET, 4},
+        {BASIC_GET_OK, 15},
+        {BASIC_GET_EMPTY, 1},
+        {BASIC_ACK, 9},
+        {BASIC_REJECT, 9},
+        {BASIC_RECOVER_ASYNC, 1},
+        {BASIC_RECOVER, 1},
+        {BASIC_NACK, 9},
+        {CONFIRM_SELECT, 1},
+        {CONNECTION_UPDATE_SECRET, 5},
+    };
+    for (uint32_t id = 0; id < METHOD_ID(100, 0); id = (id & UINT16_MAX) < 130 ? id + 1 : (id | UINT16_MAX) + 1) {
+        size_t expected = FRAME_OVERHEAD + sizeof id;
+        for (size_t i = 0; i < COUNT_OF(lengths); i++)
+            expected += lengths[i].id == id ? lengths[i].bytes : 0;
+        struct buf bytes = {0};
+        method_put(&bytes, 1, &(struct method){.id = id});
+        ck_assert_msg(bytes.size == expected, "%s", method_name(id));
+        buf_deinit(&bytes);
+    }
+}
+END_TEST
+
 START_TEST(frame_says_what_it_lacks)
 {
     struct slice whole = SLICE("\3\0\1\0\0\0\2ab\xCE");
@@ -150,5 +216,6 @@ START_TEST(properties_survive_a_round_trip_and_fail_when_cut)
 END_TEST
 
 SUITE("amqp codec", every_method_survives_a_round_trip_and_fails_at_any_other_length,
-      method_has_the_bytes_of_the_specification, frame_says_what_it_lacks,
-      bodies_are_split_into_the_fewest_frames_that_fit, properties_survive_a_round_trip_and_fail_when_cut)
+      each_method_with_empty_arguments_has_the_length_of_the_specification, method_has_the_bytes_of_the_specification,
+      frame_says_what_it_lacks, bodies_are_split_into_the_fewest_frames_that_fit,
+      properties_survive_a_round_trip_and_fail_when_cut)
