@@ -30,7 +30,7 @@ FUZZERS := $(FUZZ_SOURCES:%.c=$(BUILD)/%)
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
 
-.PHONY: all check integration test sanitize sim fuzz run-fuzzers lint format demo install clean FORCE
+.PHONY: all check integration test sanitize sim fuzz run-fuzzers lint format demo bench install clean FORCE
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
 
@@ -106,6 +106,11 @@ demo:
 	@scripts/install-deps build
 	$(MAKE) $(PARALLEL) all
 	WARREN_BUILD=$(BUILD) scripts/demo
+
+bench:
+	@scripts/install-deps build
+	$(MAKE) $(PARALLEL) all
+	WARREN_BUILD=$(BUILD) scripts/bench $(BENCH_FLAGS)
 
 install: all
 	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(PROGRAMS)
