@@ -101,7 +101,7 @@ static bool read_sizes(UNUSED const struct flag *flag, void *field, const char *
         if (sizes->count == OPTIONS_MAX_SIZES)
             return error_set(error, 0, "more than %d sizes", OPTIONS_MAX_SIZES);
         struct slice item = slice_copy(text_cut(&rest, ','));
-        uint64_t bytes;
+        uint64_t bytes = 0;
         bool ok =
             (units_bytes((const char *)item.data, &bytes) && bytes >= MIN_BODY_BYTES && bytes <= MAX_BODY_BYTES) ||
             error_set(error, 0, "'%.*s' is not a size from %d to 512MiB", SLICE_ARGS(item), MIN_BODY_BYTES);
@@ -374,7 +374,7 @@ static void fill_defaults(struct options *o)
     o->check = !o->no_check && o->producers && o->consumers && !o->cmessages && !(o->nack_percent == 100 && o->requeue);
     if (o->in_flight == NOT_GIVEN) {
         uint64_t fitting = min_u64(DEFAULT_IN_FLIGHT, DEFAULT_IN_FLIGHT_BYTES / o->sizes.largest);
-        o->in_flight = o->check && !o->backlog ? max_u64(fitting, o->producers) : 0;
+        o->in_flight = o->check && !o->backlog ? max_u64(fitting, o->producers * max_u64(o->ptxsize, 1)) : 0;
     }
     if (!o->uris.count) {
         const struct urls *given = o->producer_uris.count ? &o->producer_uris : &o->consumer_uris;
@@ -416,6 +416,8 @@ static bool consistent(const struct options *o, struct error *error)
         {o->backlog && !o->pmessages && !o->time_s, "--backlog needs --pmessages or --time"},
         {o->in_flight && (!o->check || o->backlog),
          "--in-flight needs producers and consumers that run together and take every message"},
+        {o->in_flight && o->in_flight < o->producers * o->ptxsize,
+         "--in-flight is too small for every producer to fill a transaction"},
         {o->churn != CHURN_NONE && (o->rate || !o->producers), "--churn needs producers, and takes no --rate"},
         {o->tls_key && !o->tls_cert, "--tls-key needs --tls-cert"},
         {o->sasl_external && !o->tls_cert, "--sasl-external needs --tls-cert"},

@@ -64,8 +64,8 @@ static uint64_t sending_time(const struct producer *p, uint64_t now_ns)
     return min_u64(now_ns, p->run->began_ns + p->phase_ns + planned_ns + p->run->tick_ns);
 }
 
-/* False if the turn ended before `count` messages were sent. */
-static bool send_burst(struct producer *p, uint64_t count, uint64_t now_ns)
+/* Sends up to `count` messages. */
+static void send_burst(struct producer *p, uint64_t count, uint64_t now_ns)
 {
     struct run *run = p->run;
     bool answered = run->options->confirm || run->options->ptxsize;
@@ -86,7 +86,6 @@ static bool send_burst(struct producer *p, uint64_t count, uint64_t now_ns)
         run->unconfirmed += p->sent - before;
     }
     run->sent_ns = now_ns;
-    return !count;
 }
 
 static void set_congested(struct producer *p, bool congested)
@@ -143,14 +142,13 @@ void producer_work(struct producer *p)
         return;
     uint64_t now_ns = clock_ns();
     count = min_u64(count, due(p, now_ns));
-    /* A transaction that has begun goes on regardless, since nothing of it can arrive before its commit. */
-    if (o->in_flight && !(o->ptxsize && p->unconfirmed))
+    if (o->in_flight)
         count = min_u64(count, min_u64(room(run), max_u64(o->in_flight / o->producers, 1)));
-    if (!count)
-        list_push(p->held_back, &p->link);
-    else if (send_burst(p, count, now_ns) && window)
+    if (count)
+        send_burst(p, count, now_ns);
+    if (!left_to_send(p) || (window && p->unconfirmed == window))
         work_soon(p);
-    else if (left_to_send(p) && (!due(p, now_ns) || (!room(run) && !o->ptxsize)))
+    else if (!due(p, now_ns) || !room(run))
         list_push(p->held_back, &p->link);
     else
         loop_yield(run->clients.loop, &p->task, on_task);

@@ -97,7 +97,7 @@ static void on_tick(evutil_socket_t fd, UNUSED short events, void *owner)
 static void start_pacer(struct load *load)
 {
     struct run *run = &load->run;
-    uint64_t apart_ns = NS_PER_S / run->options->rate / run->options->producers;
+    uint64_t apart_ns = NS_PER_S / max_u64(run->options->rate * run->options->producers, 1);
     run->tick_ns = min_u64(max_u64(apart_ns, SHORTEST_TICK_NS), LONGEST_TICK_NS);
     struct timespec tick = {.tv_nsec = (long)run->tick_ns};
     int fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
