@@ -65,8 +65,8 @@ static void apply_row(struct group *group, const struct mnesia_record *record, c
     const struct groups_options *options = &groups->options;
     uint64_t master = placement->copies[0].node;
     bool first = group->epoch == 0;
-    bool leads = master == cluster_self(options->cluster) &&
-                 placement_serves(placement, cluster_incarnation(options->cluster));
+    bool leads =
+        master == cluster_self(options->cluster) && placement_serves(placement, cluster_incarnation(options->cluster));
     if (!leads || placement->epoch != group->epoch)
         stop_leading(group);
     if (placement->epoch != group->epoch)
@@ -102,8 +102,8 @@ static void group_free(struct group *group, bool destroy)
     struct groups *groups = group->groups;
     stop_leading(group);
     group_review_cancel(group);
-    if (group->backlog && destroy)
-        groups->options.storage->destroy(group->backlog);
+    if (group->backlog)
+        (destroy ? groups->options.storage->destroy : groups->options.storage->close)(group->backlog);
     forget_copy(group);
     tally(groups, group->master, false);
     groups->recent = NULL;
@@ -144,8 +144,8 @@ static void on_row(struct mnesia_subscriber *subscriber, const struct mnesia_rec
         group = before ? idmap_get(&groups->by_id, after->created) : group_new(groups, after, definition);
     if (!group) {
         /* Carrying on would discard that queue's messages as belonging to nothing. */
-        log_error(groups->options.log, "the record of queue %" PRIu64 " was written by a newer Warren; upgrade this node",
-                  after->created);
+        log_error(groups->options.log,
+                  "the record of queue %" PRIu64 " was written by a newer Warren; upgrade this node", after->created);
         exit(EXIT_FAILURE);
     }
     apply_row(group, after, &placement);
@@ -171,15 +171,9 @@ static bool on_frame(void *owner, uint64_t node, struct slice frame)
     uint8_t type = cursor_u8(&c);
     uint64_t id = cursor_u64(&c);
     uint32_t stream = cursor_u32(&c);
-    struct group *group;
     if (!cursor_ok(&c))
         return false;
-    if (type == MIRROR_HELLO) {
-        for (size_t at = 0; (group = idmap_next(&groups->by_id, &at));)
-            feeds_restart(group, node);
-        return true;
-    }
-    group = find(groups, id);
+    struct group *group = find(groups, id);
     if (!group)
         return true; /* Deleted since. */
     return type >= MIRROR_WANT ? feeds_receive(group, node, type, stream, &c)
@@ -243,13 +237,6 @@ void groups_start(struct groups *groups)
     struct cluster *cluster = groups->options.cluster;
     cluster_serve(cluster, LINK_MIRROR, on_frame, groups);
     cluster_watch(cluster, &groups->watcher);
-    for (size_t i = 0; i < cluster_size(cluster); i++) {
-        struct link *link = cluster_link(cluster, cluster_member_at(cluster, i)->id);
-        if (link) {
-            mirror_frame_begin(link, MIRROR_HELLO, 0, 0);
-            link_end(link);
-        }
-    }
     groups->starting = true;
     mnesia_subscribe(cluster_db(cluster), TABLE_GROUPS, &groups->subscriber);
     groups->starting = false;

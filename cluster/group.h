@@ -20,6 +20,7 @@ struct store;
 struct group_storage {
     /* Call group_loaded when a read that gave ENTRY_LOADING is worth repeating. */
     struct backlog *(*open)(void *owner, uint64_t group, uint64_t copy);
+    void (*close)(struct backlog *backlog);
     void (*destroy)(struct backlog *backlog);
     bool (*damaged)(const struct backlog *backlog);
     void (*mend)(struct backlog *backlog);
@@ -102,8 +103,11 @@ void group_review(struct group *group);
 
 /* On the master: makes `heir` the master as soon as it has a synchronised copy. Zero calls that off. */
 void group_move(struct group *group, uint64_t heir);
-/* On the master: hands over to the oldest synchronised slave. False if there is none. */
-bool group_step_down(struct group *group);
+/* On the master: hands over to the oldest synchronised slave. */
+void group_step_down(struct group *group);
+/* True while a hand-over is wanted and has a slave to go to. group_stay calls it off. */
+bool group_stepping_down(const struct group *group);
+void group_stay(struct group *group);
 /* On the master: starts or stops fetching by slaves under manual synchronisation. */
 void group_synchronise(struct group *group, bool wanted);
 /* On the master: how many entries that slave still has to fetch. */

@@ -210,13 +210,23 @@ void group_move(struct group *group, uint64_t heir)
     group_review(group);
 }
 
-bool group_step_down(struct group *group)
+void group_step_down(struct group *group)
 {
+    group->stepping_down = true;
+    group_review(group);
+}
+
+bool group_stepping_down(const struct group *group)
+{
+    if (!group->stepping_down || !group->feeds)
+        return false;
     struct placement placement;
     struct wish wish = wish_of(group);
     group_placement(group, &placement);
-    group->stepping_down = true;
-    group->stepping_down = relief(group, &placement, &wish) != PLACEMENT_NOBODY;
-    group_review(group);
-    return group->stepping_down;
+    return relief(group, &placement, &wish) != PLACEMENT_NOBODY;
+}
+
+void group_stay(struct group *group)
+{
+    group->stepping_down = false;
 }

@@ -6,8 +6,7 @@
 
 /* Each frame starts with its type, the group's id and the number of the stream. docs/formats/queues.md has the rest. */
 enum mirror_frame {
-    MIRROR_HELLO = 1, /* To every peer: this node has begun to listen. */
-    MIRROR_BEGIN,
+    MIRROR_BEGIN = 1,
     MIRROR_ADD,
     MIRROR_REMOVE,
     MIRROR_COUNT,
@@ -153,7 +152,6 @@ void feed_send_entry(const struct group *group, struct feed *feed, const struct 
 /* True if a slave that is catching up should get no more for now. */
 bool feed_overloaded(const struct feed *feed, uint64_t limit_bytes);
 void feeds_link_lost(struct group *group, uint64_t node);
-void feeds_restart(struct group *group, uint64_t node);
 bool feeds_receive(struct group *group, uint64_t node, uint8_t type, uint32_t stream, struct cursor *c);
 
 /* mirror_intake.c */

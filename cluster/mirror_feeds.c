@@ -91,8 +91,8 @@ static void fail(struct group *group, struct feed *feed, const char *why)
     const struct groups_options *options = &group->groups->options;
     const struct member *member = cluster_member(options->cluster, feed->copy.node);
     if (why && member) {
-        log_warning(options->log, "the slave of %s on %s %s, and must catch up again", options->ops->title(group->owner),
-                    member->name, why);
+        log_warning(options->log, "the slave of %s on %s %s, and must catch up again",
+                    options->ops->title(group->owner), member->name, why);
         feed->retry_ms = now_ms(group) + LAG_LIMIT_MS;
         watch(group->feeds);
     }
@@ -222,15 +222,6 @@ void feeds_link_lost(struct group *group, uint64_t node)
     struct feed *feed = feeds_find(group, node);
     if (feed)
         fail(group, feed, NULL);
-}
-
-void feeds_restart(struct group *group, uint64_t node)
-{
-    struct feed *feed = feeds_find(group, node);
-    if (feed && feed->link) {
-        stop(feed);
-        group_review(group);
-    }
 }
 
 void feed_send_entry(const struct group *group, struct feed *feed, const struct entry *entry, struct origin origin)

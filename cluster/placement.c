@@ -82,7 +82,7 @@ static void append(struct placement *placement, uint64_t node, uint64_t incarnat
             (struct copy){.node = node, .incarnation = incarnation, .number = ++placement->copies_made};
 }
 
-static bool eligible(const struct wish *wish, uint64_t node)
+bool wish_allows(const struct wish *wish, uint64_t node)
 {
     for (size_t i = 0; i < wish->node_count; i++)
         if (wish->nodes[i] == node)
@@ -93,20 +93,20 @@ static bool eligible(const struct wish *wish, uint64_t node)
 /* Whether the copy is one of those that the wish counts. */
 static bool fills_wish(const struct cluster *cluster, const struct wish *wish, const struct copy *copy)
 {
-    return eligible(wish, copy->node) && (wish->quorum || running(cluster, copy->node));
+    return wish_allows(wish, copy->node) && (wish->quorum || running(cluster, copy->node));
 }
 
 static void add_slaves(struct placement *placement, const struct cluster *cluster, const struct wish *wish,
                        uint64_t spread)
 {
-    size_t have = eligible(wish, placement->copies[0].node);
+    size_t have = wish_allows(wish, placement->copies[0].node);
     for (size_t i = 1; i < placement->count; i++)
         have += fills_wish(cluster, wish, &placement->copies[i]);
     size_t members = cluster_size(cluster);
     size_t start = wish->copies < members ? spread % members : 0;
     for (size_t i = 0; i < members && have < wish->copies; i++) {
         const struct member *member = cluster_member_at(cluster, (start + i) % members);
-        if (member->session && eligible(wish, member->id) &&
+        if (member->session && wish_allows(wish, member->id) &&
             placement_find(placement, member->id) == PLACEMENT_NOBODY) {
             append(placement, member->id, member->incarnation);
             have++;
@@ -234,7 +234,7 @@ static void remove_surplus(struct placement *placement, const struct cluster *cl
         }
     }
     for (size_t i = placement->count; settled && i-- > 1;)
-        if (!keep[i] && (kept >= wish->copies || !eligible(wish, placement->copies[i].node)))
+        if (!keep[i] && (kept >= wish->copies || !wish_allows(wish, placement->copies[i].node)))
             take_out(placement, i);
 }
 
@@ -248,12 +248,12 @@ uint64_t placement_fit(struct placement *placement, const struct cluster *cluste
             append(placement, heir, wanted->incarnation);
         return heir;
     }
-    if (eligible(wish, placement->copies[0].node)) {
+    if (wish_allows(wish, placement->copies[0].node)) {
         remove_surplus(placement, cluster, wish);
         return 0;
     }
     for (size_t i = 1; i < placement->count; i++)
-        if (placement->copies[i].synchronised && eligible(wish, placement->copies[i].node))
+        if (placement->copies[i].synchronised && wish_allows(wish, placement->copies[i].node))
             return placement->copies[i].node;
     return 0;
 }

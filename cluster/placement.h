@@ -36,6 +36,8 @@ struct wish {
     bool async_replication; /* Confirm and deliver without waiting for slaves. */
 };
 
+bool wish_allows(const struct wish *wish, uint64_t node);
+
 /* `definition` is the owner's, and is kept as it is. */
 void placement_encode(const struct placement *placement, struct slice definition, struct buf *out);
 /* *definition points into the row. False if the row is malformed or of a newer version. */

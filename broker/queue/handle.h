@@ -33,11 +33,19 @@ struct handle_placement {
     size_t count;
     struct {
         uint64_t node;
+        uint64_t missing; /* Messages that it has yet to fetch. Known only on the master's node. */
         bool synchronised;
     } copies[CLUSTER_MAX_MEMBERS]; /* The master, then the slaves whose nodes are up, oldest first. */
 };
 
 void handle_placement(const struct handle *handle, struct handle_placement *out);
+
+/* Each does nothing, and returns false, unless the master is on this node. */
+/* Makes `node` the master as soon as it has a synchronised copy, which it is given if need be. Zero calls that off.
+ * An exclusive queue cannot move. */
+bool handle_move(struct handle *handle, uint64_t node);
+/* Starts or stops fetching by the slaves of a queue under `ha-sync-mode: manual`. */
+bool handle_synchronise(struct handle *handle, bool wanted);
 
 enum outcome {
     OUTCOME_PENDING,

@@ -1,6 +1,7 @@
 #include "broker/routing/policy_keys.h"
 
 #include "broker/amqp/reply.h"
+#include "broker/store/message.h"
 
 enum form { FORM_NAME, FORM_CHOICE, FORM_INTEGER, FORM_HA_PARAMS };
 
@@ -12,16 +13,13 @@ struct rule {
     const char *choices[7];
 };
 
-/* Ten years, as in RabbitMQ. */
-#define MAX_DURATION_MS INT64_C(315360000000)
-
 static const struct rule rules[] = {
     {"alternate-exchange", "alternate exchange name", .form = FORM_NAME},
     {"dead-letter-exchange", "dead letter exchange name", .form = FORM_NAME},
     {"dead-letter-routing-key", "dead letter routing key", .form = FORM_NAME},
     {"dead-letter-strategy", "dead letter strategy", FORM_CHOICE, .choices = {"at-most-once", "at-least-once"}},
-    {"message-ttl", "message TTL", FORM_INTEGER, true, .most = MAX_DURATION_MS},
-    {"expires", "queue expiry", FORM_INTEGER, true, .least = 1, .most = MAX_DURATION_MS},
+    {"message-ttl", "message TTL", FORM_INTEGER, true, .most = MESSAGE_MAX_TTL_MS},
+    {"expires", "queue expiry", FORM_INTEGER, true, .least = 1, .most = MESSAGE_MAX_TTL_MS},
     {"max-length", "maximum length", FORM_INTEGER, .for_operators = true},
     {"max-length-bytes", "maximum length in bytes", FORM_INTEGER, .for_operators = true},
     {"max-in-memory-length", "maximum length in memory", FORM_INTEGER, .for_operators = true},
@@ -37,6 +35,8 @@ static const struct rule rules[] = {
      .choices = {"client-local", "balanced", "random", "least-leaders"}},
     {"initial-cluster-size", "cluster size", FORM_INTEGER, .least = 1},
     {"target-group-size", "target group size", FORM_INTEGER, true, .least = 1},
+    {"confirm-flush", "confirm-flush value", FORM_CHOICE, true, .choices = {"sync", "async"}},
+    {"confirm-replication", "confirm-replication value", FORM_CHOICE, true, .choices = {"sync", "async"}},
     {"ha-mode", "ha-mode value", FORM_CHOICE, true, .choices = {"all", "exactly", "nodes"}},
     {"ha-params", "ha-params value", FORM_HA_PARAMS, .for_operators = true},
     {"ha-sync-mode", "ha-sync-mode value", FORM_CHOICE, true, .choices = {"automatic", "manual"}},

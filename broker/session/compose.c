@@ -5,10 +5,6 @@
 
 enum { DELIVERY_MODE_PERSISTENT = 2 };
 
-/* Ten years, as in RabbitMQ. */
-#define MAX_EXPIRATION_MS UINT64_C(315360000000)
-
-/* The refusals are in RabbitMQ's words. */
 static bool read_expiration(struct slice text, struct message *message, struct error *error)
 {
     struct cursor c = cursor_over(text);
@@ -26,7 +22,7 @@ static bool read_expiration(struct slice text, struct message *message, struct e
     if (rest.size)
         return error_set(error, REPLY_PRECONDITION_FAILED, "invalid expiration '%.*s': {leftover_string,\"%.*s\"}",
                          SLICE_ARGS(text), SLICE_ARGS(rest));
-    return message->ttl_ms <= (negative ? 0 : MAX_EXPIRATION_MS) ||
+    return message->ttl_ms <= (negative ? 0 : MESSAGE_MAX_TTL_MS) ||
            error_set(error, REPLY_PRECONDITION_FAILED, "invalid expiration '%.*s': {%s,%.*s}", SLICE_ARGS(text),
                      negative ? "value_negative" : "value_too_large", SLICE_ARGS(text));
 }

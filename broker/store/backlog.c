@@ -34,6 +34,13 @@ struct backlog *backlog_open(struct store *store, struct backlog_key key, void (
     return backlog;
 }
 
+void backlog_close(struct backlog *backlog)
+{
+    backlog->opened = backlog->waiting = false;
+    backlog->on_loaded = NULL;
+    list_remove(&backlog->loaded_link);
+}
+
 /* The part of a range of ids that lies in one page. */
 struct span {
     struct page *page;

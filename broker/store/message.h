@@ -10,6 +10,9 @@
 
 enum { MESSAGE_PERSISTENT = 1, MESSAGE_EXPIRES = 2, MESSAGE_BLIND_KEYS = 4 };
 
+/* Ten years, as in RabbitMQ. */
+#define MESSAGE_MAX_TTL_MS INT64_C(315360000000)
+
 struct message {
     struct slice exchange, routing_key, properties;
     struct slice blind_keys; /* The items of the BCC header, which is not among the properties. */

@@ -1,0 +1,130 @@
+/* The state that the parts of a master share. Private to master*.c.
+ *
+ * A live entry is ready, or held by one attachment, or held as a dead letter until its targets have it. */
+#pragma once
+#include "broker/queue/death.h"
+#include "broker/queue/master.h"
+#include "broker/store/backlog.h"
+
+/* A consumer, as its master knows it. */
+struct taker {
+    struct attachment *attachment;
+    struct list link;   /* In the queue's takers, by rank. */
+    struct list hungry; /* In the queue's hungry list while it has room. */
+    uint32_t id, outstanding;
+    struct terms terms;
+    uint64_t rank, sent_bytes;
+    uint8_t flags; /* Of OP_CONSUME. */
+};
+
+/* Ops from `first` on are not confirmed until the ticket is synced and the slaves have reached the position. */
+struct wait {
+    uint64_t first, ticket, position;
+    bool synced;
+};
+
+struct attachment {
+    struct queue *queue;
+    struct handle *local; /* NULL for another node's. */
+    struct wire_end wire; /* Its link is NULL for this node's, and while severed. */
+    uint64_t node, session;
+    uint64_t applied, confirmed; /* Numbers of ops. */
+    struct ring waits;
+    struct ranges held;
+    struct idmap takers;
+    struct taker *recent;
+    struct list link, severed, choked;
+    uint64_t severed_ms;
+    struct task confirm;
+    struct store_waiter stored;
+};
+
+struct getter {
+    struct attachment *attachment; /* NULL if it has gone. */
+    uint64_t number;
+};
+
+struct letters {
+    struct ring waiting; /* Of struct dying. */
+    struct list sent;    /* Of struct letter. */
+    uint64_t sent_bytes, refused_bytes;
+    struct timer retry;
+};
+
+struct queue {
+    struct group *group;
+    struct backlog *backlog;
+    const struct rules *rules;
+    const struct ranges *ready;
+    struct loop *loop;
+    struct handle *handle;
+    struct task work;
+    struct list hungry; /* The highest priority first, and among equals, whose turn it is. */
+    int64_t budget_bytes;
+    bool durable;
+    bool gathering; /* The roll call has not ended. */
+    bool sealed;    /* It is about to be deleted, and acts on nothing more. */
+    bool may_expire;
+
+    struct list attachments, takers;
+    uint32_t taker_count;
+    struct ring getters;
+    struct ranges
+        prompt;         /* Short-lived entries that had a consumer waiting, and so do not expire on their way to it. */
+    uint64_t calm_head; /* Is known not to be spent until `expiry` runs. */
+    uint64_t unflushed_bytes;
+    uint64_t expires_ms; /* The rule that `lease` was started under. */
+    struct timer expiry;
+    struct timer lease; /* Of x-expires, or once sealed, the next try at deletion. */
+    struct mnesia_call deletion;
+    struct list roll_call;
+    struct letters *letters; /* NULL while there are none. */
+};
+
+/* master.c */
+/* Delivers, expires and dead-letters, within one pass's budget. Runs callbacks. */
+void queue_work(struct queue *queue);
+void queue_work_soon(struct queue *queue);
+void queue_remove(struct queue *queue, struct range ids);
+/* Makes held entries ready. */
+void queue_return(struct queue *queue, struct range ids, bool seen);
+/* Renews the lease of an unused queue, or ends an auto-delete one. With `awaited`, a handle will commit that. */
+void queue_review_use(struct queue *queue, bool awaited);
+/* Carries out OP_PURGE, OP_INSPECT or OP_DELETE. */
+void queue_request(struct attachment *from, const struct op *op);
+void queue_answer(struct attachment *to, uint64_t number, enum verdict verdict);
+
+/* master_attachments.c */
+void attachment_free(struct attachment *attachment);
+void attachment_confirm_soon(struct attachment *attachment);
+/* Holds back the confirm of an op for what the queue has done so far. False if there is nothing to wait for. */
+bool attachment_await(struct attachment *attachment, uint64_t number, uint64_t ticket, bool synced);
+/* These reach the handle, so for this node's they run callbacks. */
+void attachment_tell(struct attachment *to, enum queue_frame event, struct range numbers, enum outcome outcome);
+void attachment_answer(struct attachment *to, const struct answer *answer, const struct entry *entry);
+
+/* master_delivery.c */
+/* NULL if exclusive use forbids it. A rank of zero gives it the next one. */
+struct taker *taker_new(struct attachment *attachment, const struct restoration *restoration);
+void taker_free(struct taker *taker);
+/* Call when its room may have changed. */
+void taker_review(struct taker *taker);
+/* How many ready entries the consumers could take now, counted no further than `enough`. */
+uint64_t queue_appetite(const struct queue *queue, uint64_t enough);
+void queue_deliver(struct queue *queue);
+
+/* master_limits.c */
+/* True if a new message of this weight would pass a limit that refuses. */
+bool queue_refuses(const struct queue *queue, uint32_t weight);
+/* If the ready entry has expired or passed its delivery limit, takes it out and returns true. */
+bool queue_drop_spent(struct queue *queue, const struct entry *entry);
+/* Drops what is spent or over the limits at the head. */
+void queue_tidy(struct queue *queue);
+
+/* master_letters.c */
+/* Dead-letters entries that are ready or that nobody else holds, or removes them if the queue has no such exchange. */
+void letters_add(struct queue *queue, struct range ids, enum death_reason reason);
+/* Dead-letters a message that was refused, unless too many are waiting. */
+void letters_add_refused(struct queue *queue, struct blob *message);
+void letters_send(struct queue *queue);
+void letters_free(struct queue *queue);
