@@ -77,8 +77,10 @@ class Product:
 
     @staticmethod
     def rabbitmq(scripts: Path) -> Product:
-        version = output_of(scripts / "rabbitmqctl", "version", env=erlang_environment(scripts)).split()[-1]
-        return Product(f"RabbitMQ {version}", scripts)
+        """The version comes from a folder's name, since rabbitmqctl would leave a cookie and an epmd behind."""
+        for core in (scripts / "rabbitmq-server").resolve().parent.parent.glob("plugins/rabbit-[0-9]*"):
+            return Product(f"RabbitMQ {core.name.removeprefix('rabbit-').removesuffix('.ez')}", scripts)
+        raise Failure(f"{scripts} is not the folder of an installed RabbitMQ's rabbitmq-server")
 
     @property
     def mirrors(self) -> bool:
