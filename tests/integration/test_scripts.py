@@ -106,6 +106,8 @@ def test_demo_loses_nothing_and_can_be_run_again(script):
         output = script("demo", "--seconds", 2)
         victims += re.findall(r"kill -9 of the master, (\S+)", output)
         assert "0 lost, 0 duplicated, 0 out of order" in output and "cluster stop" in output
+        times = re.findall(r"^ +(\d+) s ", output, re.MULTILINE)
+        assert times and len(times) == len(set(times))
         assert len(script.ctl(output, "cluster_status")["running_nodes"]) == 3
     assert len(set(victims)) == 2
 

@@ -90,8 +90,10 @@ static void print_line(struct timer *timer)
     gather(report);
     report->before = *now;
     report->before_ns = now_ns;
-    timer_start(run->clients.loop, timer, interval_ms + 1 - (now_ns - run->began_ns) / 1000000 % interval_ms,
-                print_line);
+    /* By this clock the timer may have fired a little early, so the next line is due at least half an interval on. */
+    uint64_t elapsed_ms = (now_ns - run->began_ns) / 1000000;
+    uint64_t next_ms = ((elapsed_ms + interval_ms / 2) / interval_ms + 1) * interval_ms;
+    timer_start(run->clients.loop, timer, next_ms - elapsed_ms, print_line);
 }
 
 void report_start(struct report *report, struct run *run)
