@@ -131,6 +131,7 @@ static void release_if_due(struct load *load)
 static const struct url *url_for(const struct options *o, const struct urls *own, uint64_t index)
 {
     const struct urls *urls = own->count ? own : &o->uris;
+    ASSERT(urls->count);
     return &urls->items[index % urls->count];
 }
 
