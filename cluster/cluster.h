@@ -82,7 +82,8 @@ void cluster_serve(struct cluster *cluster, enum link_service service,
 
 /* The bulk link to a member, valid until on_link reports it down. NULL while it is down, and for this node.
  * None is up, and no frame arrives, while this node is not ready.
- * A link goes down when it closes or its peer is suspect, and is dialled again by itself. */
+ * A link goes down when it closes or its peer is suspect, and is dialled again by itself: through a third member, if
+ * only that one hears the peer. It goes down and up again when its route changes. */
 struct link *cluster_link(const struct cluster *cluster, uint64_t node);
 
 /* Append one frame's bytes to the result, then call link_end. */

@@ -1,6 +1,7 @@
 #include "cluster/greeting.h"
 
 #include "cluster/calls.h"
+#include "cluster/relay.h"
 
 enum { MAX_STRANGERS = 256, WARNING_INTERVAL_MS = 10000 };
 
@@ -13,7 +14,7 @@ void greeting_refuse(struct link *link, enum refusal refusal)
     link_finish(link);
 }
 
-static void send_hello(struct link *link, const struct peer *peer, enum link_role role)
+static void send_hello(struct link *link, const struct peer *peer, enum link_role role, uint64_t via)
 {
     const struct cluster *cluster = peer->cluster;
     struct hello hello = {.protocol = WIRE_PROTOCOL,
@@ -23,7 +24,8 @@ static void send_hello(struct link *link, const struct peer *peer, enum link_rol
                           .node = cluster->identity.node,
                           .incarnation = cluster->identity.incarnation,
                           .target = peer->id,
-                          .address = cluster->address};
+                          .address = cluster->address,
+                          .via = via};
     hello_encode(&hello, link_begin_frame(link, FRAME_HELLO));
     link_end(link);
 }
@@ -39,7 +41,8 @@ static enum refusal vet(const struct cluster *cluster, const struct hello *hello
         return REFUSAL_OTHER_CLUSTER;
     if (census_gone(&cluster->census, hello->node))
         return REFUSAL_FORGOTTEN;
-    if (hello->target != cluster->identity.node || hello->node == hello->target)
+    uint64_t self = cluster->identity.node;
+    if ((hello->target == self) == (hello->via == self) || hello->node == hello->target)
         return REFUSAL_OTHER_NODE;
     const struct member *member = cluster_member(cluster, hello->node);
     if (member && hello->incarnation < member->incarnation)
@@ -57,7 +60,7 @@ static enum link_role role_lacking(const struct peer *peer)
 
 static void on_dial_open(struct link *link)
 {
-    send_hello(link, link->owner, role_lacking(link->owner));
+    send_hello(link, link->owner, role_lacking(link->owner), 0);
 }
 
 static bool on_dial_frame(struct link *link, uint8_t type, struct slice payload)
@@ -90,14 +93,49 @@ static void on_dial_end(struct link *link, const char *why)
     peer_dial_failed(peer, link_wrong_cookie(link) ? WRONG_COOKIE : why);
 }
 
+static struct link *dial(struct peer *peer, const struct cluster_address *address, const struct link_ops *ops)
+{
+    struct cluster *cluster = peer->cluster;
+    struct stream *stream = stream_connect(cluster->net, address->host, address->port);
+    struct link *link = link_new(cluster->loop, stream, &cluster->psk, ops, peer);
+    link_set_deadline(link, cluster->silence_ms);
+    return link;
+}
+
 struct link *greeting_dial(struct peer *peer)
 {
     static const struct link_ops ops = {.on_open = on_dial_open, .on_frame = on_dial_frame, .on_end = on_dial_end};
-    struct cluster *cluster = peer->cluster;
-    struct stream *stream = stream_connect(cluster->net, peer->address.host, peer->address.port);
-    struct link *link = link_new(cluster->loop, stream, &cluster->psk, &ops, peer);
-    link_set_deadline(link, cluster->silence_ms);
-    return link;
+    return dial(peer, &peer->address, &ops);
+}
+
+static void on_detour_open(struct link *link)
+{
+    const struct peer *peer = link->owner;
+    send_hello(link, peer, ROLE_DETOUR, peer->via);
+}
+
+/* A refusal only ends the attempt. If it is one that matters, a control link brings it too. */
+static bool on_detour_frame(struct link *link, uint8_t type, struct slice payload)
+{
+    struct peer *peer = link->owner;
+    struct hello hello;
+    if (type != FRAME_HELLO || !hello_decode(payload, &hello) || hello.node != peer->id || hello.via != peer->via ||
+        vet(peer->cluster, &hello))
+        return false;
+    peer_attach(peer, link, &hello);
+    return true;
+}
+
+static void on_detour_end(struct link *link, UNUSED const char *why)
+{
+    peer_drop_bulk(link->owner);
+}
+
+struct link *greeting_dial_detour(struct peer *peer, const struct peer *third)
+{
+    static const struct link_ops ops = {
+        .on_open = on_detour_open, .on_frame = on_detour_frame, .on_end = on_detour_end};
+    return dial(peer, &third->address, &ops);
 }
 
 static bool on_client_frame(struct link *link, uint8_t type, struct slice payload)
@@ -123,6 +161,8 @@ static void accept_client(struct cluster *cluster, struct link *link)
 static bool crossed(const struct peer *peer, const struct hello *hello)
 {
     bool same_process = peer->control && peer->incarnation == hello->incarnation;
+    if (hello->role == ROLE_DETOUR)
+        return peer->control != NULL;
     if (hello->role == ROLE_BULK)
         return !same_process || peer->dialled;
     if (peer->control && hello->incarnation < peer->incarnation)
@@ -136,12 +176,14 @@ static enum refusal accept_node(struct cluster *cluster, struct link *link, cons
     enum refusal refusal = vet(cluster, hello);
     if (refusal)
         return refusal;
+    if (hello->via == cluster->identity.node)
+        return relay_open(cluster, link, hello) ? REFUSAL_NONE : REFUSAL_NO_ROUTE;
     struct peer *peer = peer_add(cluster, hello->node);
     if (!peer)
         return REFUSAL_FULL;
     if (crossed(peer, hello))
         return REFUSAL_CROSSED;
-    send_hello(link, peer, hello->role);
+    send_hello(link, peer, hello->role, hello->via);
     peer_attach(peer, link, hello);
     return REFUSAL_NONE;
 }

@@ -11,5 +11,7 @@ void greeting_close(struct cluster *cluster);
 
 /* Dials the link that the peer lacks. peer_attach or peer_dial_failed follows, unless the link is closed first. */
 struct link *greeting_dial(struct peer *peer);
+/* The same through a third member. It ends in peer_attach or peer_drop_bulk. */
+struct link *greeting_dial_detour(struct peer *peer, const struct peer *third);
 /* Sends the refusal and closes the link. */
 void greeting_refuse(struct link *link, enum refusal refusal);

@@ -245,7 +245,7 @@ struct cluster *cluster_open(const struct cluster_config *config, struct error *
     cluster->started_wall_ms = loop_wall_ms(config->loop);
     cluster->psk.key = config->key;
     struct list *lists[] = {&cluster->watchers,   &cluster->strangers, &cluster->clients, &cluster->admissions,
-                            &cluster->operations, &cluster->requests,  &cluster->rounds};
+                            &cluster->operations, &cluster->requests,  &cluster->rounds,  &cluster->relays};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
 

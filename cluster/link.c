@@ -82,25 +82,34 @@ static void reap(struct task *task)
     free(CONTAINER_OF(task, struct link, reap));
 }
 
-static void shut(struct link *link, void (*end_stream)(struct stream *stream))
+/* False if there was nothing to shut. */
+static bool shut(struct link *link)
 {
     if (!link || link->closed)
-        return;
+        return false;
     link->closed = true;
     list_remove(&link->item);
     timer_stop(&link->deadline);
-    end_stream(link->stream);
     loop_defer(link->loop, &link->reap, reap);
+    return true;
 }
 
 void link_close(struct link *link)
 {
-    shut(link, stream_close);
+    if (shut(link))
+        stream_close(link->stream);
 }
 
 void link_finish(struct link *link)
 {
-    shut(link, stream_finish);
+    if (shut(link))
+        stream_finish(link->stream);
+}
+
+void link_give_up_stream(struct link *link, const struct stream_ops *ops, void *owner)
+{
+    if (shut(link))
+        stream_adopt(link->stream, ops, owner);
 }
 
 static void on_deadline(struct timer *timer)

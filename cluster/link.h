@@ -57,6 +57,8 @@ struct link *link_new(struct loop *loop, struct stream *stream, struct psk *psk,
 void link_close(struct link *link);
 /* As link_close, but first sends what is queued. */
 void link_finish(struct link *link);
+/* As link_close, but the stream lives on with a new owner, who gets the input that no frame has used. */
+void link_give_up_stream(struct link *link, const struct stream_ops *ops, void *owner);
 
 /* The link ends after this long. 0 removes the deadline. */
 void link_set_deadline(struct link *link, uint64_t delay_ms);

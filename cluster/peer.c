@@ -2,6 +2,7 @@
 
 #include "cluster/calls.h"
 #include "cluster/greeting.h"
+#include "cluster/relay.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -43,6 +44,7 @@ static void peer_free(struct peer *peer)
     link_close(peer->control);
     link_close(peer->bulk);
     link_close(peer->dial);
+    link_close(peer->detour);
     timer_stop(&peer->redial);
     free(peer);
 }
@@ -86,11 +88,13 @@ static void dial_soon(struct peer *peer)
     peer->backoff_ms = min_u64(max_u64(2 * peer->backoff_ms, FIRST_BACKOFF_MS), cluster->silence_ms / SILENCE_TICKS);
 }
 
-static void drop_bulk(struct peer *peer)
+void peer_drop_bulk(struct peer *peer)
 {
     if (peer->bulk)
         calls_forget_link(peer->cluster, peer->bulk);
     close_link(&peer->bulk);
+    close_link(&peer->detour);
+    peer->via = 0;
     if (!peer->announced)
         return;
     peer->announced = false;
@@ -105,7 +109,7 @@ static void drop_links(struct peer *peer, enum hearing hearing)
     close_link(&peer->control);
     close_link(&peer->dial);
     set_hearing(peer, hearing);
-    drop_bulk(peer);
+    peer_drop_bulk(peer);
 }
 
 static void lose(struct peer *peer, const char *why)
@@ -222,7 +226,7 @@ static void on_bulk_end(struct link *link, const char *why)
 {
     struct peer *peer = link->owner;
     tell_log(peer, LOG_LEVEL_INFO, "lost the bulk link to", why);
-    drop_bulk(peer);
+    peer_drop_bulk(peer);
     dial_soon(peer);
 }
 
@@ -247,14 +251,15 @@ static void attach_control(struct peer *peer, struct link *link, const struct he
         peer->dial = greeting_dial(peer);
 }
 
-static void attach_bulk(struct peer *peer, struct link *link)
+static void attach_bulk(struct peer *peer, struct link *link, uint64_t via)
 {
     static const struct link_ops ops = {.on_frame = on_bulk_frame, .on_drain = on_bulk_drain, .on_end = on_bulk_end};
-    drop_bulk(peer);
+    peer_drop_bulk(peer);
     link->ops = &ops;
     link->max_frame_bytes = LINK_MAX_FRAME_BYTES;
     link_stamp(link, peer->cluster->db);
     peer->bulk = link;
+    peer->via = via;
     peer->bulk_silent_ticks = 0;
 }
 
@@ -263,12 +268,14 @@ void peer_attach(struct peer *peer, struct link *link, const struct hello *hello
     bool dialled = link == peer->dial;
     if (dialled)
         peer->dial = NULL;
+    if (link == peer->detour)
+        peer->detour = NULL;
     link->owner = peer;
     link_set_deadline(link, 0);
     if (hello->role == ROLE_CONTROL)
         attach_control(peer, link, hello, dialled);
     else
-        attach_bulk(peer, link);
+        attach_bulk(peer, link, hello->via);
     cluster_review(peer->cluster);
 }
 
@@ -289,6 +296,37 @@ void peers_readdress(struct cluster *cluster)
     }
 }
 
+static bool is_up(const struct peer *peer)
+{
+    const struct member *member = cluster_member(peer->cluster, peer->id);
+    return member && member->session;
+}
+
+static bool can_relay(const struct peer *third, const struct peer *peer)
+{
+    return third && third->hearing == HEARING_HEARD && report_hears(&third->report, peer->id) && is_up(third) &&
+           is_up(peer);
+}
+
+/* One attempt a tick, and each starts its search at another member, in case one cannot dial the peer. */
+static void review_detour(struct peer *peer)
+{
+    const struct cluster *cluster = peer->cluster;
+    if (peer->via && !can_relay(peer_find(cluster, peer->via), peer))
+        peer_drop_bulk(peer);
+    if (peer->control || peer->hearing != HEARING_SUSPECT || cluster->identity.node > peer->id ||
+        peer->detour_tick == cluster->ticks)
+        return;
+    for (size_t i = 0; i < cluster->peer_count && !peer->via; i++) {
+        const struct peer *third = cluster->peers[(cluster->ticks + i) % cluster->peer_count];
+        if (can_relay(third, peer)) {
+            peer->via = third->id;
+            peer->detour_tick = cluster->ticks;
+            peer->detour = greeting_dial_detour(peer, third);
+        }
+    }
+}
+
 /* False if the peer is of no more use. */
 static bool review_peer(struct peer *peer)
 {
@@ -300,7 +338,11 @@ static bool review_peer(struct peer *peer)
         drop_links(peer, HEARING_SUSPECT);
         return false;
     }
+    review_detour(peer);
     if (peer->bulk && !peer->announced && cluster->ready && cluster_member(cluster, peer->id)) {
+        if (peer->via)
+            log_info(cluster->log, "reaching %s through %s", cluster_member(cluster, peer->id)->name,
+                     cluster_member(cluster, peer->via)->name);
         peer->announced = true;
         link_release(peer->bulk);
         cluster_tell_link(cluster, peer->id, true);
@@ -319,16 +361,18 @@ void peers_review(struct cluster *cluster)
         cluster->peers[i] = cluster->peers[--cluster->peer_count];
         peer_free(peer);
     }
+    relays_review(cluster);
     if (cluster->report_changed)
         send_reports(cluster);
 }
 
 static void tick_bulk(struct peer *peer)
 {
-    peer->bulk_silent_ticks = link_stirred(peer->bulk) ? 0 : peer->bulk_silent_ticks + 1;
+    /* A link that is not announced is not read, so its silence means nothing. */
+    peer->bulk_silent_ticks = link_stirred(peer->bulk) || !peer->announced ? 0 : peer->bulk_silent_ticks + 1;
     if (peer->bulk_silent_ticks >= BULK_SILENCE_TICKS)
         on_bulk_end(peer->bulk, "it has stalled");
-    else
+    else if (!link_congested(peer->bulk))
         link_send(peer->bulk, FRAME_PING, SLICE(""));
 }
 
@@ -366,6 +410,7 @@ void peers_free(struct cluster *cluster)
 {
     while (cluster->peer_count)
         peer_free(cluster->peers[--cluster->peer_count]);
+    relays_review(cluster);
 }
 
 void peers_look(const struct cluster *cluster, struct outlook *out)

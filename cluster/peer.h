@@ -1,7 +1,10 @@
 /* The other nodes of the cluster, the two links to each, and whether they are heard.
  *
  * The control link carries reports and the tables' messages, and its silence or end makes the peer suspect. Both ends
- * dial it, so that it forms even if only one knows the other's address. Whoever succeeded then dials the bulk link. */
+ * dial it, so that it forms even if only one knows the other's address. Whoever succeeded then dials the bulk link.
+ *
+ * While there is no control link and a third member hears both, the bulk link is a *detour* through that member, which
+ * the node with the lower id dials. */
 #pragma once
 #include "cluster/state.h"
 
@@ -12,9 +15,12 @@ struct peer {
     bool wanted; /* It is among the identity's contacts, so it is dialled. */
 
     struct link *control, *bulk;
-    struct link *dial; /* A link of either kind that the peer has yet to accept. */
-    bool dialled;      /* This node dialled the control link. */
-    bool announced;    /* The watchers know of the bulk link. */
+    struct link *dial;   /* A link of either kind that the peer has yet to accept. */
+    bool dialled;        /* This node dialled the control link. */
+    bool announced;      /* The watchers know of the bulk link. */
+    struct link *detour; /* One that the peer has yet to accept. */
+    uint64_t via;        /* The member through which `detour` or `bulk` runs, or zero. */
+    uint64_t detour_tick;
     struct timer redial;
     uint64_t backoff_ms;
     uint64_t complaint; /* A hash of the last failure that was logged. */
@@ -33,11 +39,12 @@ struct peer *peer_add(struct cluster *cluster, uint64_t node);
 void peer_attach(struct peer *peer, struct link *link, const struct hello *hello);
 /* Closes the dial, which did not become a link, and tries again later. `why` is NULL if nothing is wrong. */
 void peer_dial_failed(struct peer *peer, const char *why);
+/* Closes the bulk link, or the attempt at a detour, and tells the watchers. */
+void peer_drop_bulk(struct peer *peer);
 /* The peer has refused this node. Returns words for the log. */
 const char *peer_refused(struct peer *peer, uint8_t refusal);
 
-/* Dials the identity's contacts, drops the nodes that are gone, announces bulk links and sends a report if it changed.
- */
+/* Drops the nodes that are gone, opens and closes detours, announces bulk links and sends a report if it changed. */
 void peers_review(struct cluster *cluster);
 void peers_tick(struct cluster *cluster);
 /* The identity's contacts have changed. */

@@ -62,6 +62,9 @@ struct cluster {
     size_t peer_count;
     bool report_changed;
 
+    /* relay.c */
+    struct list relays;
+
     /* sessions.c */
     struct mnesia_call own_change, accusation;
     uint64_t uptime_witnessed;

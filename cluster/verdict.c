@@ -13,6 +13,11 @@ static struct sighting sighting_of(const struct report *report, uint64_t node)
     return (struct sighting){node, 0, HEARING_UNKNOWN};
 }
 
+bool report_hears(const struct report *report, uint64_t node)
+{
+    return sighting_of(report, node).hearing == HEARING_HEARD;
+}
+
 static const struct report *own_report(const struct view *view)
 {
     for (size_t i = 0; i < view->count; i++)
@@ -53,7 +58,7 @@ static size_t members_heard(const struct view *view, const struct report *report
 {
     size_t heard = 0;
     for (size_t i = 0; i < view->count; i++)
-        heard += sighting_of(report, view->nodes[i].member->id).hearing == HEARING_HEARD;
+        heard += report_hears(report, view->nodes[i].member->id);
     return heard;
 }
 

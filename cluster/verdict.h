@@ -38,6 +38,9 @@ struct view {
     struct view_node nodes[CLUSTER_MAX_MEMBERS];
 };
 
+/* True if the report's sender hears the node. Accepts NULL. */
+bool report_hears(const struct report *report, uint64_t node);
+
 /* How many more of the voters that this node hears could fail and leave a majority. Negative if there is none. */
 int verdict_spare_voters(const struct view *view);
 

@@ -13,6 +13,8 @@ void hello_encode(const struct hello *hello, struct buf *out)
     buf_u64(out, hello->incarnation);
     buf_u64(out, hello->target);
     address_encode(&hello->address, out);
+    if (hello->role == ROLE_DETOUR)
+        buf_u64(out, hello->via);
 }
 
 bool hello_decode(struct slice payload, struct hello *out)
@@ -22,7 +24,7 @@ bool hello_decode(struct slice payload, struct hello *out)
     if (out->protocol != WIRE_PROTOCOL)
         return cursor_ok(&c);
     uint8_t role = cursor_u8(&c);
-    if (role != ROLE_CONTROL && role != ROLE_BULK)
+    if (role != ROLE_CONTROL && role != ROLE_BULK && role != ROLE_DETOUR)
         return role == ROLE_CLIENT;
     out->role = (enum link_role)role;
     out->shard = cursor_u16(&c);
@@ -32,7 +34,8 @@ bool hello_decode(struct slice payload, struct hello *out)
     out->incarnation = cursor_u64(&c);
     out->target = cursor_u64(&c);
     address_decode(&c, &out->address);
-    return cursor_ok(&c) && out->node && out->incarnation;
+    out->via = role == ROLE_DETOUR ? cursor_u64(&c) : 0;
+    return cursor_ok(&c) && out->node && out->incarnation && (out->via || role != ROLE_DETOUR);
 }
 
 const char *refusal_text(uint8_t refusal)

@@ -6,7 +6,8 @@
 
 enum { WIRE_PROTOCOL = 1, WIRE_FEATURE_LEVEL = 1 };
 
-enum link_role { ROLE_CONTROL = 1, ROLE_BULK = 2, ROLE_CLIENT = 3 };
+/* A detour is a bulk link that runs through a third member. */
+enum link_role { ROLE_CONTROL = 1, ROLE_BULK = 2, ROLE_CLIENT = 3, ROLE_DETOUR = 4 };
 
 /* A client's hello ends after the role. */
 struct hello {
@@ -17,6 +18,7 @@ struct hello {
     uint64_t cluster, node, incarnation;
     uint64_t target; /* The node that the sender expects at the other end. */
     struct cluster_address address;
+    uint64_t via; /* The member that relays a detour. Zero in the other roles. */
 };
 
 void hello_encode(const struct hello *hello, struct buf *out);
@@ -35,6 +37,7 @@ enum refusal {
     REFUSAL_OUTDATED = 7,      /* The cluster has seen a later incarnation of the sender. */
     REFUSAL_TWIN = 8,          /* A process with the sender's id is running at another address. */
     REFUSAL_FULL = 9,
+    REFUSAL_NO_ROUTE = 10, /* It was asked to relay, and is not linked to both ends. */
 };
 
 /* Words for the refused node's log, about the refuser. */

@@ -1,5 +1,4 @@
-#include "cluster/link.h"
-#include "cluster/wire.h"
+#include "cluster/peer.h"
 #include "tests/support/cluster_fixture.h"
 #include "tests/support/suite.h"
 
@@ -114,6 +113,100 @@ START_TEST(a_malformed_frame_costs_the_bulk_link_but_no_session)
 }
 END_TEST
 
+static void expect_traffic(struct bed_node *from, struct inbox *to)
+{
+    uint32_t number = to->frames;
+    BED_UNTIL(from->bed, link_between(from, to->node) && link_between(to->node, from));
+    send_numbered(link_between(from, to->node), number, 0);
+    BED_UNTIL(from->bed, to->frames > number);
+}
+
+/* Cuts the first two nodes apart, and waits for their detour. */
+static void force_detour(struct bed_node *nodes, struct inbox inboxes[2])
+{
+    open_inbox(&inboxes[0], &nodes[0]);
+    open_inbox(&inboxes[1], &nodes[1]);
+    bed_cut(&nodes[0], &nodes[1]);
+    BED_UNTIL(nodes->bed, inboxes[0].ups && inboxes[1].ups);
+    ck_assert(!bed_status(nodes).nodes[1].linked);
+}
+
+START_TEST(a_cut_link_runs_through_a_third_member_until_it_heals)
+{
+    struct bed *bed = bed_new();
+    struct bed_node *nodes = bed_cluster(bed, "ddr");
+    struct inbox inboxes[2];
+    force_detour(nodes, inboxes);
+    bed_put(nodes, "record");
+    expect_traffic(&nodes[0], &inboxes[1]);
+    expect_traffic(&nodes[1], &inboxes[0]);
+    bed_run_for(bed, 2 * BED_SILENCE_MS);
+    ck_assert(inboxes[0].downs == 1 && inboxes[1].downs == 1);
+
+    bed_heal(bed);
+    BED_UNTIL(bed, inboxes[0].ups == 2 && inboxes[1].ups == 2);
+    nodes[2].paused = true;
+    expect_traffic(&nodes[0], &inboxes[1]);
+    ck_assert(inboxes[0].ups == 2 && !nodes[0].sessions_lost && !nodes[1].sessions_lost);
+    bed_free(bed);
+}
+END_TEST
+
+START_TEST(a_relay_passes_congestion_back_to_the_sender)
+{
+    enum { FRAME_BYTES = 64 << 10, TOO_MANY = 4096, IDLE_STEPS = 100 };
+    struct bed *bed = bed_new();
+    struct bed_node *nodes = bed_cluster(bed, "ddd");
+    struct inbox inboxes[2];
+    force_detour(nodes, inboxes);
+    struct link *link = link_between(&nodes[0], &nodes[1]), *far_end = link_between(&nodes[1], &nodes[0]);
+    link_stamp(far_end, cluster_db(nodes[1].cluster));
+    uint32_t sent = 0;
+    for (unsigned idle = 0; idle < IDLE_STEPS; idle++, bed_step(bed)) {
+        ck_assert_uint_lt(sent, TOO_MANY);
+        for (; !link_congested(link); idle = 0)
+            send_numbered(link, sent++, FRAME_BYTES);
+    }
+    ck_assert_uint_eq(inboxes[1].frames, 0);
+    link_release(far_end);
+    BED_UNTIL(bed, inboxes[1].frames == sent && !link_congested(link));
+    bed_free(bed);
+}
+END_TEST
+
+START_TEST(a_detour_moves_to_another_member_when_its_relay_falls_silent)
+{
+    struct bed *bed = bed_new();
+    struct bed_node *nodes = bed_cluster(bed, "ddddd");
+    struct inbox inboxes[2];
+    force_detour(nodes, inboxes);
+    uint64_t via = peer_find(nodes->cluster, cluster_self(nodes[1].cluster))->via;
+    for (size_t i = 2; i < bed->count; i++)
+        nodes[i].paused = cluster_self(nodes[i].cluster) == via;
+    BED_UNTIL(bed, inboxes[0].ups == 2 && inboxes[1].ups == 2);
+    expect_traffic(&nodes[0], &inboxes[1]);
+    bed_free(bed);
+}
+END_TEST
+
+START_TEST(the_link_to_a_node_that_is_not_ready_is_left_alone)
+{
+    struct bed *bed = bed_new();
+    struct bed_node *nodes = bed_cluster(bed, "ddr");
+    for (size_t i = 0; i < 3; i++)
+        bed_kill(&nodes[i]);
+    bed_start(&nodes[0]);
+    bed_start(&nodes[2]);
+    struct inbox inbox;
+    open_inbox(&inbox, nodes);
+    BED_UNTIL(bed, inbox.ups);
+    bed_run_for(bed, 5 * BED_SILENCE_MS);
+    ck_assert(!cluster_ready(nodes[2].cluster));
+    ck_assert_uint_eq(inbox.downs, 0);
+    bed_free(bed);
+}
+END_TEST
+
 /* A connection that says one thing, and notes the answer. */
 struct caller {
     struct slice says;
@@ -182,6 +275,10 @@ START_TEST(a_hello_that_does_not_fit_is_refused_with_its_reason)
     ck_assert_int_eq(greet(node, true, hello), REFUSAL_CROSSED);
     hello.target++;
     ck_assert_int_eq(greet(node, true, hello), REFUSAL_OTHER_NODE);
+    struct hello detour = hello;
+    detour.role = ROLE_DETOUR;
+    detour.via = cluster_self(node->cluster);
+    ck_assert_int_eq(greet(node, true, detour), REFUSAL_NO_ROUTE);
     hello.cluster++;
     ck_assert_int_eq(greet(node, true, hello), REFUSAL_OTHER_CLUSTER);
     hello.protocol++;
@@ -211,4 +308,6 @@ END_TEST
 SUITE("links", frames_of_any_size_arrive_in_order_and_congestion_drains,
       a_frame_waits_until_the_receiver_has_applied_what_the_sender_had,
       a_malformed_frame_costs_the_bulk_link_but_no_session, a_hello_that_does_not_fit_is_refused_with_its_reason,
-      silent_and_garbled_connections_are_closed_and_disturb_nothing)
+      silent_and_garbled_connections_are_closed_and_disturb_nothing,
+      a_cut_link_runs_through_a_third_member_until_it_heals, a_relay_passes_congestion_back_to_the_sender,
+      a_detour_moves_to_another_member_when_its_relay_falls_silent, the_link_to_a_node_that_is_not_ready_is_left_alone)

@@ -68,6 +68,12 @@ void stream_start(struct stream *stream, SSL *tls, const struct stream_ops *ops,
     *stream = (struct stream){.ops = ops, .owner = owner};
 }
 
+void stream_adopt(struct stream *stream, const struct stream_ops *ops, void *owner)
+{
+    stream->ops = ops;
+    stream->owner = owner;
+}
+
 void stream_close(struct stream *stream)
 {
     stream->ops = NULL;
@@ -137,7 +143,7 @@ static struct stream *arrive(struct net *net, enum link_role role)
     struct buf frame = {0};
     size_t opened_at = buf_open_length(&frame);
     buf_u8(&frame, FRAME_HELLO);
-    hello_encode(&(struct hello){WIRE_PROTOCOL, role, 0, WIRE_FEATURE_LEVEL, CLUSTER, PEER, 1, SELF, {"peer", 1}},
+    hello_encode(&(struct hello){WIRE_PROTOCOL, role, 0, WIRE_FEATURE_LEVEL, CLUSTER, PEER, 1, SELF, {"peer", 1}, 0},
                  &frame);
     buf_close_length(&frame, opened_at);
     feed(stream, buf_slice(&frame));

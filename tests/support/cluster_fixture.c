@@ -33,9 +33,19 @@ static size_t relay_data(void *owner, struct slice data)
         stream_pause(end->stream);
         return 0;
     }
-    if (end->other->stream)
-        buf_put(stream_output(end->other->stream), data);
+    if (!end->other->stream)
+        return data.size;
+    buf_put(stream_output(end->other->stream), data);
+    if (stream_congested(end->other->stream))
+        stream_wait(end->stream);
     return data.size;
+}
+
+static void relay_drain(void *owner)
+{
+    struct pipe_end *end = owner;
+    if (end->other->stream)
+        stream_resume(end->other->stream);
 }
 
 static void close_pipe(struct pipe *pipe)
@@ -59,7 +69,7 @@ static void relay_end(void *owner, UNUSED const char *why)
 
 static void relay_accept(void *owner, struct stream *stream)
 {
-    static const struct stream_ops ops = {.on_data = relay_data, .on_end = relay_end};
+    static const struct stream_ops ops = {.on_data = relay_data, .on_drain = relay_drain, .on_end = relay_end};
     struct bed_node *node = owner;
     struct pipe *pipe = xmalloc(sizeof *pipe);
     struct stream *onward = stream_connect(node->bed->net, node->bind, node->address.port);
