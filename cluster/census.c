@@ -5,7 +5,7 @@
 #define CENSUS_KEY SLICE("census")
 #define UPTIME_KEY SLICE("uptime")
 #define GONE_PREFIX "gone"
-enum { FLAG_RAM = 1, FLAG_ABSTAINS = 2 };
+enum { FLAG_RAM = 1, FLAG_ABSTAINS = 2, DUTY_SHIFT = 2, DUTY_MASK = 3 };
 
 struct gone_key {
     uint8_t bytes[sizeof GONE_PREFIX - 1 + sizeof(uint64_t)];
@@ -26,7 +26,8 @@ void profile_encode(const struct profile *profile, struct buf *out)
     buf_u64(out, profile->incarnation);
     buf_u64(out, profile->started_wall_ms);
     buf_u32(out, profile->feature_level);
-    buf_u8(out, (uint8_t)((profile->ram ? FLAG_RAM : 0) | (profile->abstains ? FLAG_ABSTAINS : 0)));
+    buf_u8(out, (uint8_t)((profile->ram ? FLAG_RAM : 0) | (profile->abstains ? FLAG_ABSTAINS : 0) |
+                          profile->duty << DUTY_SHIFT));
 }
 
 void profile_decode(struct cursor *c, struct profile *out)
@@ -39,6 +40,7 @@ void profile_decode(struct cursor *c, struct profile *out)
     uint8_t flags = cursor_u8(c);
     out->ram = flags & FLAG_RAM;
     out->abstains = flags & FLAG_ABSTAINS;
+    out->duty = (enum duty)min_u64(flags >> DUTY_SHIFT & DUTY_MASK, DUTY_LEAVING);
 }
 
 static uint64_t node_of(const struct mnesia_record *record)
@@ -72,6 +74,7 @@ static bool read_entry(const struct census *census, const struct mnesia_record *
     for (size_t position = 0; (session = mnesia_next(census->db, TABLE_SESSIONS, &position));) {
         if (node_of(session) == entry->member.id && session->key.size == sizeof entry->session_key) {
             entry->member.session = session->created;
+            entry->member.duty = profile->duty;
             memcpy(entry->session_key, session->key.data, sizeof entry->session_key);
         }
     }

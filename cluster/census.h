@@ -14,6 +14,7 @@ struct profile {
     struct cluster_address address;
     uint64_t incarnation, started_wall_ms; /* Zero until its first session. */
     uint32_t feature_level;
+    enum duty duty;
     bool ram;
     bool abstains; /* It is not to vote. */
 };

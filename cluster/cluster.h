@@ -13,6 +13,13 @@ struct link;
 
 enum { CLUSTER_MAX_MEMBERS = 32 };
 
+/* How much of the queues' work a member is to be given. The numbers never change. */
+enum duty {
+    DUTY_FULL,
+    DUTY_RESTING, /* No master that another node could have. */
+    DUTY_LEAVING, /* No copy at all. */
+};
+
 struct member {
     uint64_t id;          /* Random, and never zero. */
     uint64_t incarnation; /* Of its latest session. */
@@ -21,6 +28,7 @@ struct member {
     const char *name, *host;
     uint16_t port;
     bool ram;
+    enum duty duty; /* DUTY_FULL while it is down. */
 };
 
 struct mnesia *cluster_db(const struct cluster *cluster);

@@ -50,6 +50,9 @@ uint16_t cluster_port(const struct cluster *cluster);
 /* By its name, or by its HOST or HOST:PORT. NULL if there is none. */
 const struct member *cluster_find(const struct cluster *cluster, const char *name);
 
+/* Lasts until the process ends. This node's member has it as soon as a majority has recorded it. */
+void cluster_set_duty(struct cluster *cluster, enum duty duty);
+
 /* Embed an operation in its owner. A zeroed one is idle. `done` runs once, in bounded time, never inside the function
  * that started it; `error` is NULL on success. One runs at a time, and others fail meanwhile. One that failed or was
  * interrupted can be run again. They know nothing of queues or users: the caller checks what would be lost. */

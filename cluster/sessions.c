@@ -9,10 +9,17 @@ struct profile sessions_own_profile(const struct cluster *cluster)
                               .incarnation = cluster->identity.incarnation,
                               .started_wall_ms = cluster->started_wall_ms,
                               .feature_level = WIRE_FEATURE_LEVEL,
+                              .duty = cluster->duty,
                               .ram = cluster->identity.ram,
                               .abstains = cluster->abstaining};
     memcpy(profile.name, cluster->name, sizeof profile.name);
     return profile;
+}
+
+void cluster_set_duty(struct cluster *cluster, enum duty duty)
+{
+    cluster->duty = duty;
+    cluster_review(cluster);
 }
 
 static void on_own_change(struct mnesia_call *call, UNUSED enum mnesia_result result)
@@ -64,7 +71,7 @@ static void update_profile(struct cluster *cluster)
 {
     const struct profile *recorded = &cluster_own_entry(cluster)->profile;
     struct profile profile = sessions_own_profile(cluster);
-    if (recorded->ram == profile.ram && recorded->abstains == profile.abstains)
+    if (recorded->ram == profile.ram && recorded->abstains == profile.abstains && recorded->duty == profile.duty)
         return;
     struct mnesia_txn *txn = census_txn(&cluster->census);
     census_put(txn, cluster_self(cluster), &profile);

@@ -69,6 +69,7 @@ struct cluster {
     struct mnesia_call own_change, accusation;
     uint64_t uptime_witnessed;
     uint64_t outranked_tick; /* Since when another voter has been better connected than this leader, or zero. */
+    enum duty duty;
     bool abstaining, stopping;
 
     /* admission.c and operations.c */
