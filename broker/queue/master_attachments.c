@@ -349,6 +349,9 @@ void attachment_apply(struct attachment *from, const struct op *op)
     } else if (op->kind != OP_DELETE && op->kind != OP_CANCEL) {
         return;
     }
+    /* These must not see what earlier ops of this pass have put over a length limit. */
+    if (UNLIKELY(op->kind == OP_GET || op->kind == OP_CONSUME || op->kind == OP_PURGE))
+        queue_work(queue);
     switch (op->kind) {
     case OP_PUBLISH: {
         enum outcome outcome = queue_publish(from, op->number, op->message, op->flags);
