@@ -141,7 +141,7 @@ static uint64_t highest_sequence(const struct group *group)
 /* The slave that takes over at a clean stop, or from a damaged master. */
 static size_t relief(const struct group *group, const struct placement *placement, const struct wish *wish)
 {
-    size_t index = other_synchronised(placement, 0);
+    size_t index = placement_relief(placement, group->groups->options.cluster);
     for (size_t i = 1; index == PLACEMENT_NOBODY && wish->promote_on_shutdown && i < placement->count; i++)
         if (group->stepping_down && cluster_link(group->groups->options.cluster, placement->copies[i].node))
             index = i;
@@ -153,7 +153,7 @@ static void review_as_master(struct group *group, struct placement *placement)
     const struct cluster *cluster = group->groups->options.cluster;
     struct wish wish = wish_of(group);
     group->quorum = wish.quorum;
-    group->manual_sync = wish.manual_sync;
+    group->manual_sync = wish.manual_sync && !placement_evacuating(placement, cluster);
     group->async_replication = wish.async_replication;
     feeds_follow(group, placement);
     if (group->proposal.pending || !cluster_session(cluster))

@@ -61,6 +61,12 @@ static const struct member *running(const struct cluster *cluster, uint64_t node
     return member && member->session ? member : NULL;
 }
 
+static enum duty duty_of(const struct cluster *cluster, uint64_t node)
+{
+    const struct member *member = cluster_member(cluster, node);
+    return member ? member->duty : DUTY_FULL;
+}
+
 static bool stayed_up(const struct cluster *cluster, const struct copy *copy)
 {
     const struct member *member = running(cluster, copy->node);
@@ -90,26 +96,33 @@ bool wish_allows(const struct wish *wish, uint64_t node)
     return wish->node_count == 0;
 }
 
+static bool eligible(const struct cluster *cluster, const struct wish *wish, uint64_t node)
+{
+    return wish_allows(wish, node) && duty_of(cluster, node) != DUTY_LEAVING;
+}
+
 /* Whether the copy is one of those that the wish counts. */
 static bool fills_wish(const struct cluster *cluster, const struct wish *wish, const struct copy *copy)
 {
-    return wish_allows(wish, copy->node) && (wish->quorum || running(cluster, copy->node));
+    return eligible(cluster, wish, copy->node) && (wish->quorum || running(cluster, copy->node));
 }
 
 static void add_slaves(struct placement *placement, const struct cluster *cluster, const struct wish *wish,
                        uint64_t spread)
 {
-    size_t have = wish_allows(wish, placement->copies[0].node);
+    size_t have = eligible(cluster, wish, placement->copies[0].node);
     for (size_t i = 1; i < placement->count; i++)
         have += fills_wish(cluster, wish, &placement->copies[i]);
     size_t members = cluster_size(cluster);
     size_t start = wish->copies < members ? spread % members : 0;
-    for (size_t i = 0; i < members && have < wish->copies; i++) {
-        const struct member *member = cluster_member_at(cluster, (start + i) % members);
-        if (member->session && wish_allows(wish, member->id) &&
-            placement_find(placement, member->id) == PLACEMENT_NOBODY) {
-            append(placement, member->id, member->incarnation);
-            have++;
+    for (enum duty duty = DUTY_FULL; duty < DUTY_LEAVING; duty++) {
+        for (size_t i = 0; i < members && have < wish->copies; i++) {
+            const struct member *member = cluster_member_at(cluster, (start + i) % members);
+            if (member->session && member->duty == duty && wish_allows(wish, member->id) &&
+                placement_find(placement, member->id) == PLACEMENT_NOBODY) {
+                append(placement, member->id, member->incarnation);
+                have++;
+            }
         }
     }
 }
@@ -152,9 +165,11 @@ static bool synchronised_member_exists(const struct placement *placement, const 
 
 static size_t oldest(const struct placement *placement, const struct cluster *cluster, bool synchronised)
 {
-    for (size_t i = 0; i < placement->count; i++)
-        if (placement->copies[i].synchronised == synchronised && stayed_up(cluster, &placement->copies[i]))
-            return i;
+    for (enum duty duty = DUTY_FULL; duty <= DUTY_LEAVING; duty++)
+        for (size_t i = 0; i < placement->count; i++)
+            if (placement->copies[i].synchronised == synchronised && stayed_up(cluster, &placement->copies[i]) &&
+                duty_of(cluster, placement->copies[i].node) == duty)
+                return i;
     /* A copy that restarted has lost its transient messages, so it comes second. */
     for (size_t i = 0; i < placement->count && placement->durable; i++)
         if (placement->copies[i].synchronised == synchronised && running(cluster, placement->copies[i].node))
@@ -180,6 +195,34 @@ bool placement_lost(const struct placement *placement, const struct cluster *clu
             return false;
     }
     return true;
+}
+
+/* As placement_relief, among the slaves that the wish allows and that have a fuller duty than `limit`. */
+static size_t fittest_slave(const struct placement *placement, const struct cluster *cluster, const struct wish *wish,
+                            unsigned limit)
+{
+    size_t best = PLACEMENT_NOBODY;
+    for (size_t i = 1; i < placement->count; i++) {
+        const struct copy *copy = &placement->copies[i];
+        if (copy->synchronised && wish_allows(wish, copy->node) && duty_of(cluster, copy->node) < limit) {
+            best = i;
+            limit = duty_of(cluster, copy->node);
+        }
+    }
+    return best;
+}
+
+size_t placement_relief(const struct placement *placement, const struct cluster *cluster)
+{
+    return fittest_slave(placement, cluster, &(struct wish){0}, DUTY_LEAVING + 1);
+}
+
+bool placement_evacuating(const struct placement *placement, const struct cluster *cluster)
+{
+    for (size_t i = 0; i < placement->count; i++)
+        if (duty_of(cluster, placement->copies[i].node) == DUTY_LEAVING)
+            return true;
+    return false;
 }
 
 void placement_promote(struct placement *placement, const struct cluster *cluster, size_t index, bool hand_over)
@@ -234,7 +277,7 @@ static void remove_surplus(struct placement *placement, const struct cluster *cl
         }
     }
     for (size_t i = placement->count; settled && i-- > 1;)
-        if (!keep[i] && (kept >= wish->copies || !wish_allows(wish, placement->copies[i].node)))
+        if (!keep[i] && (kept >= wish->copies || !eligible(cluster, wish, placement->copies[i].node)))
             take_out(placement, i);
 }
 
@@ -243,17 +286,17 @@ uint64_t placement_fit(struct placement *placement, const struct cluster *cluste
 {
     add_slaves(placement, cluster, wish, spread);
     const struct member *wanted = heir ? running(cluster, heir) : NULL;
-    if (wanted) {
+    if (wanted && wanted->duty == DUTY_FULL) {
         if (placement_find(placement, heir) == PLACEMENT_NOBODY)
             append(placement, heir, wanted->incarnation);
         return heir;
     }
-    if (wish_allows(wish, placement->copies[0].node)) {
+    uint64_t master = placement->copies[0].node;
+    bool may_stay = eligible(cluster, wish, master);
+    size_t fitter = fittest_slave(placement, cluster, wish, may_stay ? duty_of(cluster, master) : DUTY_LEAVING);
+    if (fitter != PLACEMENT_NOBODY)
+        return placement->copies[fitter].node;
+    if (may_stay)
         remove_surplus(placement, cluster, wish);
-        return 0;
-    }
-    for (size_t i = 1; i < placement->count; i++)
-        if (placement->copies[i].synchronised && wish_allows(wish, placement->copies[i].node))
-            return placement->copies[i].node;
     return 0;
 }

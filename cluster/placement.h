@@ -62,6 +62,11 @@ size_t placement_successor(const struct placement *placement, const struct clust
 /* True if no copy can ever take over, so that the group must be deleted. */
 bool placement_lost(const struct placement *placement, const struct cluster *cluster);
 
+/* The oldest synchronised slave among those with the fullest duty, or PLACEMENT_NOBODY. */
+size_t placement_relief(const struct placement *placement, const struct cluster *cluster);
+/* True if a copy is on a node that is leaving. */
+bool placement_evacuating(const struct placement *placement, const struct cluster *cluster);
+
 /* Makes a copy the master, and the old master the youngest slave. That stays synchronised only in a hand-over. */
 void placement_promote(struct placement *placement, const struct cluster *cluster, size_t index, bool hand_over);
 

@@ -301,6 +301,7 @@ static uint64_t locate(const struct queues *queues, enum locator locator, const 
         uint64_t score = locator == LOCATOR_FEWEST  ? groups_led_by(queues->groups, member->id)
                          : locator == LOCATOR_LOCAL ? member->id != self
                                                     : 0;
+        score += (uint64_t)member->duty << 32; /* A lesser duty outweighs any locator. */
         if (member->session && wish_allows(wished, member->id) && score < least) {
             best = member->id;
             least = score;
@@ -322,7 +323,8 @@ bool queues_declare(struct queues *queues, const struct queue_spec *spec, struct
     rules_wish(&rules, cluster, &wished);
     if (cluster_size(cluster) > 1)
         loop_random(queues->options.loop, &spread, sizeof spread);
-    placement_init(&placement, cluster, locate(queues, rules.locator, &wished, spread), spec->durable, &wished, spread);
+    uint64_t master = spec->owner ? cluster_self(cluster) : locate(queues, rules.locator, &wished, spread);
+    placement_init(&placement, cluster, master, spec->durable, &wished, spread);
     rules_deinit(&rules);
 
     struct mnesia_ties ties = {.parents = {{TABLE_VHOSTS, spec->vhost}}};

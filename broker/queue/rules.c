@@ -108,7 +108,7 @@ void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue
         .quorum = definition_quorum(spec),
         .async_flush = slice_equal(policy_text(&from, "confirm-flush"), SLICE("async")),
         .overflow = read_overflow(&from),
-        .locator = spec->owner ? LOCATOR_LOCAL : read_locator(&from),
+        .locator = read_locator(&from),
         .dead_letter_exchange = keep(text(&from, "x-dead-letter-exchange")),
         .dead_letter_key = keep(text(&from, "x-dead-letter-routing-key")),
         .copies = 1,
@@ -147,7 +147,7 @@ void rules_wish(const struct rules *rules, const struct cluster *cluster, struct
     };
     for (size_t i = 0; i < json_array_size(rules->nodes) && out->node_count < CLUSTER_MAX_MEMBERS; i++) {
         const struct member *member = cluster_find(cluster, json_string_value(json_array_get(rules->nodes, i)));
-        if (member)
+        if (member && member->duty != DUTY_LEAVING)
             out->nodes[out->node_count++] = member->id;
     }
     if (rules->nodes && !out->node_count)
