@@ -2,6 +2,7 @@
 #include "common/map.h"
 
 #include <stdlib.h>
+#define XXH_INLINE_ALL /* Keys are short, so a call would cost as much as the hash. */
 #include <xxhash.h>
 
 enum { MIN_CAPACITY = 4 };
