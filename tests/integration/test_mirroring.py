@@ -4,13 +4,9 @@ import pika
 import pytest
 from support.client import (QUORUM, TRANSIENT, Consumer, bodies, declare, depth, drain, exists, fill, get, numbered,
                             publish)
-from support.mirrors import Mirrored, copies, expect_copies, mirror_everything, queue_row, wait_for_copies
+from support.mirrors import Mirrored, copies, expect_copies, mirror_everything, on_nodes, queue_row, wait_for_copies
 from support.nodes import start_all
 from support.waiting import eventually
-
-
-def on_nodes(*nodes):
-    return {"ha-mode": "nodes", "ha-params": [node.name for node in nodes]}
 
 
 def test_policy_changes_move_the_copies(trio, connect):
@@ -170,4 +166,7 @@ def test_unmirrored_queue_waits_for_its_node(trio, connect):
     home.start()
     eventually(lambda: exists(ch, queue), True)
     publish(ch, "key", "routed", exchange="amq.direct")
-    assert bodies(drain(ch, queue)) == ["stored", "routed"]
+    assert bodies(drain(ch, queue)) == ["routed"]  # A cancelled consumer's channel still holds what it was given.
+    consumer.channel.close()
+    stored = get(ch, queue)
+    assert (stored.body, stored.redelivered) == ("stored", True)

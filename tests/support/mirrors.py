@@ -32,6 +32,10 @@ def wait_for_copies(nodes, queue, count):
     return wait_until(placed, f"{count} copies of {queue}")
 
 
+def on_nodes(*nodes):
+    return {"ha-mode": "nodes", "ha-params": [node.name for node in nodes]}
+
+
 def mirror_everything(node, definition=MIRROR_ALL):
     node.set_policy("ha", ".*", definition)
 
