@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { PROVISION_RETRY_MS = 200 };
+enum { PROVISION_RETRY_MS = 200, LONG_LIST_ROWS = 1000 };
 
 static bool state_allows(struct request *request, struct error *error)
 {
@@ -38,7 +38,8 @@ static bool referents_exist(struct request *request, struct error *error)
             return false;
         if (parameter->type == PARAMETER_USER && name.size && !request_find_user(request, name, error))
             return false;
-        if (parameter->type == PARAMETER_MEMBER && !cluster_find(request->node->cluster, (const char *)name.data))
+        if (parameter->type == PARAMETER_MEMBER && name.size &&
+            !cluster_find(request->node->cluster, (const char *)name.data))
             return error_set(error, FAULT_NOT_FOUND, "'%.*s' is not a member of this cluster; see cluster_status",
                              SLICE_ARGS(name));
     }
@@ -71,8 +72,12 @@ static void on_deadline(struct timer *timer)
 void admin_run(struct admin *admin, const struct admin_order *order)
 {
     struct request *request = xmalloc(sizeof *request);
-    *request = (struct request){
-        .admin = admin, .node = admin->node, .order = *order, .warnings = json_array(), .notes = json_object()};
+    *request = (struct request){.admin = admin,
+                                .node = admin->node,
+                                .order = *order,
+                                .majority_ms = loop_now_ms(admin->node->loop),
+                                .warnings = json_array(),
+                                .notes = json_object()};
     json_incref(order->arguments);
     list_push(&admin->requests, &request->link);
     loop_defer(admin->node->loop, &request->start, start);
@@ -80,12 +85,42 @@ void admin_run(struct admin *admin, const struct admin_order *order)
         timer_start(admin->node->loop, &request->deadline, order->timeout_ms, on_deadline);
 }
 
-static void reply(void *rpc, const struct admin_answer *answer)
+/* An answer on its way to a caller at the cluster port. */
+struct reply {
+    struct job job;
+    struct admin *admin;
+    struct rpc_request *rpc;
+    struct admin_answer answer;
+    struct buf body;
+};
+
+static void encode_and_release(struct job *job)
 {
-    struct buf body = {0};
-    envelope_put_answer(answer, &body);
-    rpc_reply(rpc, buf_slice(&body));
-    buf_deinit(&body);
+    struct reply *reply = CONTAINER_OF(job, struct reply, job);
+    envelope_put_answer(&reply->answer, &reply->body);
+    json_decref(reply->answer.result);
+    json_decref(reply->answer.warnings);
+}
+
+static void send_reply(struct job *job)
+{
+    struct reply *reply = CONTAINER_OF(job, struct reply, job);
+    rpc_reply(reply->rpc, buf_slice(&reply->body));
+    buf_deinit(&reply->body);
+    free(reply);
+}
+
+/* A long list takes long to encode and to free, so both are done off the loop. */
+static void on_answer(void *owner, const struct admin_answer *answer)
+{
+    struct reply *reply = owner;
+    if (answer->error || json_array_size(answer->result) < LONG_LIST_ROWS) {
+        envelope_put_answer(answer, &reply->body);
+        send_reply(&reply->job);
+        return;
+    }
+    reply->answer = (struct admin_answer){NULL, json_incref(answer->result), json_incref(answer->warnings)};
+    worker_submit(reply->admin->worker, &reply->job);
 }
 
 static void on_rpc(void *admin, struct rpc_request *rpc, struct slice body)
@@ -93,12 +128,14 @@ static void on_rpc(void *admin, struct rpc_request *rpc, struct slice body)
     struct admin_order order;
     struct error error;
     json_t *envelope = envelope_read_order(body, &order, &error);
-    order.done = reply;
-    order.owner = rpc;
+    struct reply *reply = xmalloc(sizeof *reply);
+    *reply = (struct reply){.job = {.work = encode_and_release, .done = send_reply}, .admin = admin, .rpc = rpc};
+    order.done = on_answer;
+    order.owner = reply;
     if (order.operation)
         admin_run(admin, &order);
     else
-        reply(rpc, &(struct admin_answer){.error = &error});
+        on_answer(reply, &(struct admin_answer){.error = &error});
     json_decref(envelope);
 }
 
@@ -133,21 +170,14 @@ static void provision(void *owner)
     json_decref(arguments);
 }
 
-/* Finishing one request may start or finish others, so the search begins again each time. */
-static struct request *find_dependent(const struct admin *admin, bool all)
+static bool needs_broker(UNUSED const struct request *cause, const struct request *request)
 {
-    list_each(link, &admin->requests) {
-        struct request *request = CONTAINER_OF(link, struct request, link);
-        if (all || request->broker || request->order.operation == &provision_operation)
-            return request;
-    }
-    return NULL;
+    return request->broker || request->order.operation == &provision_operation;
 }
 
 static void interrupt(struct admin *admin, bool all, const char *why)
 {
-    for (struct request *request; (request = find_dependent(admin, all));)
-        request_refuse(request, FAULT_UNAVAILABLE, "%s was interrupted: %s", request->order.operation->name, why);
+    requests_interrupt(admin, NULL, all ? NULL : needs_broker, why);
     timer_stop(&admin->provision_retry);
 }
 

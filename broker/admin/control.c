@@ -1,4 +1,5 @@
 /* Operations on the node that is asked. */
+#include "broker/admin/retreat.h"
 #include "broker/admin/status.h"
 #include "broker/admin/values.h"
 #include "broker/node/units.h"
@@ -19,32 +20,9 @@ static bool serving(struct request *request)
     return request->node->listening;
 }
 
-static bool withdrawn(struct request *request)
-{
-    return !request->node->handing_over;
-}
-
 static void await_startup(struct request *request)
 {
     request_await(request, serving, 0, request_done);
-}
-
-static void start_app(struct request *request)
-{
-    node_set_mode(request->node, NODE_SERVING);
-    await_startup(request);
-}
-
-static void stop_app(struct request *request)
-{
-    node_set_mode(request->node, NODE_APP_STOPPED);
-    request_await(request, withdrawn, 0, request_done);
-}
-
-static void drain(struct request *request)
-{
-    node_set_mode(request->node, NODE_DRAINED);
-    request_await(request, withdrawn, 0, request_done);
 }
 
 static void version(struct request *request)
@@ -126,12 +104,12 @@ const struct operation node_operations[] = {
     {"shutdown", "The same as stop", .needs = NEEDS_NOTHING, .pace = PACE_ENDS_NODE, .run = stop,
      .banner = "Stopping the node"},
     {"stop_app", "Closes the node's clients and hands over its mirrored queues; the process goes on",
-     .needs = NEEDS_NOTHING, .run = stop_app, .banner = "Stopping the broker"},
-    {"start_app", "Takes clients again after stop_app", .needs = NEEDS_NOTHING, .run = start_app,
+     .needs = NEEDS_NOTHING, .run = retreat_stop_app, .banner = "Stopping the broker"},
+    {"start_app", "Takes clients again after stop_app", .needs = NEEDS_NOTHING, .run = retreat_end,
      .banner = "Starting the broker"},
-    {"drain", "For maintenance: as stop_app, but every command still works", .run = drain,
+    {"drain", "For maintenance: closes the node's clients and keeps masters off it until revive", .run = retreat_drain,
      .banner = "Putting the node into maintenance mode"},
-    {"revive", "Takes clients again after drain", .run = start_app,
+    {"revive", "Takes clients again after drain, or calls off leave_cluster", .run = retreat_end,
      .banner = "Taking the node out of maintenance mode"},
     {"set_vm_memory_high_watermark",
      "Sets the memory limit until the node restarts: a fraction of RAM, or `absolute SIZE`",

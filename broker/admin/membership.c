@@ -1,5 +1,6 @@
 /* Operations that change who is in the cluster. lifecycle.h does the work; these first check what would be lost. */
 #include "broker/admin/definitions.h"
+#include "broker/admin/retreat.h"
 #include "broker/admin/status.h"
 #include "broker/admin/survey.h"
 #include "broker/admin/values.h"
@@ -94,15 +95,14 @@ static bool refuse_if_losing(struct request *request, const char *way_out)
     return true;
 }
 
-static void resume_serving(struct request *request)
+static void stay(struct request *request)
 {
-    node_set_mode(request->node, NODE_SERVING);
+    node_set_leaving(request->node, false);
 }
 
 static void finish_leaving(struct request *request)
 {
-    if (request->undo)
-        resume_serving(request);
+    stay(request);
     await_settled(request);
 }
 
@@ -118,21 +118,49 @@ static void depart(struct request *request)
 
 static void withdraw_and_depart(struct request *request)
 {
-    if (refuse_if_losing(request, "Mirror them with a policy"))
-        return;
-    if (request->node->mode == NODE_SERVING) {
-        request->undo = resume_serving;
-        node_set_mode(request->node, NODE_DRAINED);
-    }
+    request->undo = stay;
+    node_set_leaving(request->node, true);
+    node_withdraw(request->node);
     request_await(request, withdrawn, 0, depart);
+}
+
+/* The cluster would refuse as well, but only after the clients were closed and the queues moved. */
+static const char *obstacle_to_leaving(const struct cluster *cluster)
+{
+    struct cluster_status status;
+    cluster_get_status(cluster, &status);
+    size_t disks = 0, running_disks = 0;
+    for (size_t i = 0; i < status.count; i++) {
+        bool other_disk = !status.nodes[i].member->ram && status.nodes[i].member->id != cluster_self(cluster);
+        disks += other_disk;
+        running_disks += other_disk && status.nodes[i].running;
+    }
+    if (!disks)
+        return "the last disk node cannot leave: first run change_cluster_node_type disc on another member";
+    if (!status.majority || !running_disks)
+        return "leaving needs a majority of the cluster, with another disk node, to be running: start the missing "
+               "nodes, or forget them";
+    return NULL;
 }
 
 static void leave_cluster(struct request *request)
 {
-    if (alone(request))
-        request_refuse(request, FAULT_REFUSED, "this node is not in a cluster with others; reset makes it blank");
-    else
-        find_losses(request, withdraw_and_depart);
+    const char *obstacle = obstacle_to_leaving(request->node->cluster);
+    if (alone(request)) {
+        request_warn(request, "this node is not in a cluster with others, so nothing was done");
+        request_done(request);
+    } else if (obstacle) {
+        request_refuse(request, FAULT_REFUSED, "%s", obstacle);
+    } else {
+        request->undo = stay;
+        retreat_evacuate(request, withdraw_and_depart);
+    }
+}
+
+static void depart_unless_losing(struct request *request)
+{
+    if (!refuse_if_losing(request, "Run leave_cluster, which moves them"))
+        withdraw_and_depart(request);
 }
 
 static void reset(struct request *request)
@@ -142,7 +170,7 @@ static void reset(struct request *request)
         request_refuse(request, FAULT_USAGE, "reset deletes all that this node holds; to confirm, run stop_app first%s",
                        request->node->broker ? ". To keep its queues, use leave_cluster" : "");
     else if (!alone(request))
-        find_losses(request, withdraw_and_depart);
+        find_losses(request, depart_unless_losing);
     else if (confirmed || !refuse_if_used(request, "To confirm, run stop_app first or add --force"))
         depart(request);
 }
@@ -182,9 +210,8 @@ static void check_and_forget(struct request *request)
 
 static bool target_down(struct request *request)
 {
-    struct cluster_status status;
-    cluster_get_status(request->node->cluster, &status);
-    return !target(request) || !target(request)->session || (!status.majority && request_flag(request, "offline"));
+    return !target(request) || !target(request)->session ||
+           (!request_has_majority(request) && request_flag(request, "offline"));
 }
 
 static bool target_gone(struct request *request)

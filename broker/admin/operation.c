@@ -12,6 +12,8 @@ const struct operation_group *operation_groups(void)
         {"Virtual hosts", vhost_operations},
         {"Policies", policy_operations},
         {"Queues", queue_operations},
+        {"Slaves", slave_operations},
+        {"Masters", move_operations},
         {"Exchanges and bindings", topology_operations},
         {"Clients", client_operations},
         {"Definitions", definition_operations},

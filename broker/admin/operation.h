@@ -59,7 +59,7 @@ enum operation_pace {
 };
 
 struct operation {
-    const char *name, *summary;
+    const char *name, *summary;     /* One without a summary is for nodes to ask of each other. */
     struct parameter parameters[8]; /* Ends with an unnamed one. */
     enum operation_needs needs;
     enum operation_pace pace;
@@ -109,5 +109,5 @@ MUST_USE bool operation_check(const struct operation *operation, json_t *argumen
 json_t *operation_columns(const struct operation *operation, const json_t *arguments);
 
 extern const struct operation node_operations[], cluster_operations[], user_operations[], permission_operations[],
-    vhost_operations[], policy_operations[], queue_operations[], topology_operations[], client_operations[],
-    definition_operations[];
+    vhost_operations[], policy_operations[], queue_operations[], slave_operations[], move_operations[],
+    topology_operations[], client_operations[], definition_operations[];

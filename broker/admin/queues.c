@@ -1,9 +1,12 @@
 /* Operations on queues. */
+#include "broker/admin/copies.h"
 #include "broker/admin/survey.h"
 #include "broker/admin/values.h"
 #include "broker/routing/policy.h"
 
 #include <stdlib.h>
+
+enum { PROGRESS_PATIENCE_MS = 2000 };
 
 /* What the columns of one row are made from. */
 struct view {
@@ -35,6 +38,7 @@ enum column {
     COLUMN_MASTER,
     COLUMN_SLAVES,
     COLUMN_SYNCHRONISED,
+    COLUMN_TO_SYNC,
     COLUMN_ONLINE,
 };
 
@@ -59,6 +63,7 @@ enum column {
     X("mirror_pids", COLUMN_SLAVES)                         \
     X("synchronised_slave_pids", COLUMN_SYNCHRONISED)       \
     X("synchronised_mirror_pids", COLUMN_SYNCHRONISED)      \
+    X("messages_to_sync", COLUMN_TO_SYNC)                   \
     X("online", COLUMN_ONLINE)
 #define AS_ENTRY(name, column) {name, column},
 #define AS_WORD(name, column) name " "
@@ -109,6 +114,14 @@ static json_t *copies_cell(const struct view *view, size_t first, bool synchroni
     return names;
 }
 
+/* Null if a slave is behind and the master did not say how far. */
+static json_t *progress_cell(const struct view *view)
+{
+    const json_t *known = json_object_get(json_object_get(view->request->notes, "progress"),
+                                          value_id(handle_identity(view->probe->queue)).text);
+    return known ? json_deep_copy(known) : copies_catching_up(view->probe->queue) ? json_null() : json_object();
+}
+
 static json_t *cell(const struct view *view, enum column column)
 {
     switch (column) {
@@ -136,6 +149,8 @@ static json_t *cell(const struct view *view, enum column column)
     case COLUMN_SLAVES:
     case COLUMN_SYNCHRONISED:
         return copies_cell(view, 1, column == COLUMN_SYNCHRONISED);
+    case COLUMN_TO_SYNC:
+        return progress_cell(view);
     case COLUMN_ONLINE:
         return copies_cell(view, !view->placement.running, false);
     default:
@@ -143,16 +158,16 @@ static json_t *cell(const struct view *view, enum column column)
     }
 }
 
-static void answer_queues(struct request *request)
+static void add_rows(struct request *request)
 {
-    const struct survey *survey = request->state;
-    json_t *names = json_object_get(request->notes, "columns"), *rows = json_array();
+    struct survey *survey = request->state;
+    json_t *names = json_object_get(request->notes, "columns");
     size_t width = json_array_size(names);
     enum column *columns = xcalloc(width, sizeof *columns);
     for (size_t j = 0; j < width; j++)
         columns[j] = column_named(json_array_get(names, j));
-    for (size_t i = 0; i < survey->count; i++) {
-        const struct probe *probe = &survey->probes[i];
+    for (size_t i = 0; i < SURVEY_QUEUES_PER_PASS && survey->reported < survey->count; i++) {
+        const struct probe *probe = &survey->probes[survey->reported++];
         if (handle_deleted(probe->queue))
             continue;
         struct view view = {.request = request, .probe = probe, .spec = handle_spec(probe->queue)};
@@ -160,34 +175,88 @@ static void answer_queues(struct request *request)
         json_t *row = json_object();
         for (size_t j = 0; j < width; j++)
             json_object_set_new(row, json_string_value(json_array_get(names, j)), cell(&view, columns[j]));
-        json_array_append_new(rows, row);
+        json_array_append_new(request->result, row);
     }
     free(columns);
+    if (survey->reported < survey->count)
+        request_yield(request, add_rows);
+    else
+        request_done(request);
+}
+
+static void answer_queues(struct request *request)
+{
+    const struct survey *survey = request->state;
     if (survey->waiting)
         request_warn(request, "%zu queues did not answer in time, and have no counts", survey->waiting);
-    request_answer(request, rows);
+    json_decref(request->result);
+    request->result = json_array();
+    add_rows(request);
 }
 
 static bool listed(const struct request *request, const struct handle *queue)
 {
     if (!slice_equal(handle_spec(queue)->vhost, request_text(request, "vhost")))
         return false;
+    if (request_flag(request, "local"))
+        return copies_master(queue) == cluster_self(request->node->cluster);
+    bool online = request_flag(request, "online");
+    if (online == request_flag(request, "offline"))
+        return true;
     struct handle_placement placement;
     handle_placement(queue, &placement);
-    bool online = request_flag(request, "online"), offline = request_flag(request, "offline");
-    if (request_flag(request, "local"))
-        return placement.count && placement.copies[0].node == cluster_self(request->node->cluster);
-    return online == offline || placement.running == online;
+    return placement.running == online;
+}
+
+/* Only a master knows how far its slaves have come. A node's share is [{QUEUE'S ID: {SLAVE'S NAME: MESSAGES}}]. */
+static json_t *local_progress(struct request *request)
+{
+    json_t *share = json_object();
+    size_t position = 0;
+    for (const struct handle *queue; (queue = queues_next(request->broker->queues, &position));) {
+        struct handle_placement placement;
+        handle_placement(queue, &placement);
+        if (placement.copies[0].node != cluster_self(request->node->cluster) || !copies_catching_up(queue))
+            continue;
+        json_t *slaves = json_object();
+        for (size_t i = 1; i < placement.count; i++) {
+            if (!placement.copies[i].synchronised)
+                json_object_set_new(slaves, request_member_name(request, placement.copies[i].node),
+                                    value_count(placement.copies[i].missing));
+        }
+        json_object_set_new(share, value_id(handle_identity(queue)).text, slaves);
+    }
+    return json_pack("[o]", share);
+}
+
+static bool wants_column(const struct request *request, enum column first, enum column last)
+{
+    const json_t *names = json_object_get(request->notes, "columns");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        enum column column = column_named(json_array_get(names, i));
+        if (column >= first && column <= last)
+            return true;
+    }
+    return false;
+}
+
+static void survey_listed(struct request *request)
+{
+    json_t *progress = json_object();
+    for (size_t i = 0; i < json_array_size(request->result); i++)
+        json_object_update(progress, json_array_get(request->result, i));
+    json_object_set_new(request->notes, "progress", progress);
+    survey_take(request, listed, wants_column(request, COLUMN_MESSAGES, COLUMN_STATE), answer_queues);
 }
 
 static void list_queues(struct request *request)
 {
-    json_t *names = operation_columns(request->order.operation, request->order.arguments);
-    bool counting = false;
-    for (size_t i = 0; i < json_array_size(names); i++)
-        counting |= column_named(json_array_get(names, i)) <= COLUMN_STATE;
-    json_object_set_new(request->notes, "columns", names);
-    survey_take(request, listed, counting, answer_queues);
+    json_object_set_new(request->notes, "columns",
+                        operation_columns(request->order.operation, request->order.arguments));
+    if (wants_column(request, COLUMN_TO_SYNC, COLUMN_TO_SYNC))
+        request_gather(request, PROGRESS_PATIENCE_MS, survey_listed);
+    else
+        survey_listed(request);
 }
 
 static void on_removed(struct handle_call *call, const struct handle_reply *reply)
@@ -202,11 +271,10 @@ static void on_removed(struct handle_call *call, const struct handle_reply *repl
 /* NULL if it has failed the request. */
 static struct handle *named_queue(struct request *request)
 {
-    struct handle *queue =
-        queues_find(request->broker->queues, request_text(request, "vhost"), request_text(request, "queue"));
+    struct error error;
+    struct handle *queue = copies_find_queue(request, &error);
     if (!queue)
-        request_refuse(request, FAULT_NOT_FOUND, "no queue '%s' in vhost '%s'", request_string(request, "queue"),
-                       request_string(request, "vhost"));
+        request_fail(request, &error);
     return queue;
 }
 
@@ -232,6 +300,7 @@ const struct operation queue_operations[] = {
      "Lists the queues of a virtual host, with counts from the whole cluster",
      {IN_VHOST, OPTION("online", FLAG), OPTION("offline", FLAG), OPTION("local", FLAG), COLUMNS},
      .run = list_queues,
+     .local = local_progress,
      .columns = "name messages",
      .more_columns = QUEUE_COLUMNS(AS_WORD),
      .banner = "Listing queues for vhost {vhost}"},

@@ -11,7 +11,10 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-enum { POLL_MS = 5, MAX_CONFLICTS = 64, FORWARD_TIMEOUT_MS = 600000 };
+enum { MIN_POLL_MS = 2, MAX_POLL_MS = 100, MAX_CONFLICTS = 64, MAJORITY_PATIENCE_MS = 5000 };
+
+/* The request's own deadline, if it has one, ends a forwarded call. */
+#define FORWARD_TIMEOUT_MS UINT32_MAX
 
 struct hashing {
     struct job job;
@@ -47,6 +50,21 @@ void request_warn(struct request *request, const char *format, ...)
     vsnprintf(warning.text, sizeof warning.text, format, arguments);
     va_end(arguments);
     json_array_append_new(request->warnings, text_to_json(slice_from(warning.text)));
+}
+
+bool request_has_majority(const struct request *request)
+{
+    struct cluster_status status;
+    cluster_get_status(request->node->cluster, &status);
+    return status.majority;
+}
+
+bool request_majority_lost(struct request *request)
+{
+    uint64_t now_ms = loop_now_ms(request->node->loop);
+    if (request_has_majority(request))
+        request->majority_ms = now_ms;
+    return now_ms - request->majority_ms > MAJORITY_PATIENCE_MS;
 }
 
 static void finish(struct request *request, const struct error *error)
@@ -105,6 +123,23 @@ void request_refuse(struct request *request, enum admin_fault fault, const char 
     vsnprintf(error.text, sizeof error.text, format, arguments);
     va_end(arguments);
     finish(request, &error);
+}
+
+static struct request *find_match(const struct admin *admin, const struct request *cause, request_filter *filter)
+{
+    list_each(link, &admin->requests) {
+        struct request *request = CONTAINER_OF(link, struct request, link);
+        if (request != cause && (!filter || filter(cause, request)))
+            return request;
+    }
+    return NULL;
+}
+
+/* Finishing one request may start or finish others, so the search begins again each time. */
+void requests_interrupt(struct admin *admin, const struct request *cause, request_filter *filter, const char *why)
+{
+    for (struct request *request; (request = find_match(admin, cause, filter));)
+        request_refuse(request, FAULT_UNAVAILABLE, "%s was interrupted: %s", request->order.operation->name, why);
 }
 
 static int compare_rows(const void *a, const void *b, void *columns)
@@ -180,13 +215,40 @@ void request_commit(struct request *request, operation_builder *builder, operati
     submit(request);
 }
 
+static bool change_nothing(UNUSED struct request *request, UNUSED struct mnesia_txn *txn, UNUSED struct error *error)
+{
+    return true;
+}
+
+void request_barrier(struct request *request, operation_step *next)
+{
+    if (request_has_majority(request))
+        request_commit(request, change_nothing, next);
+    else
+        next(request);
+}
+
+static void resume(struct task *task)
+{
+    struct request *request = CONTAINER_OF(task, struct request, start);
+    request->next(request);
+}
+
+void request_yield(struct request *request, operation_step *next)
+{
+    request->next = next;
+    loop_yield(request->node->loop, &request->start, resume);
+}
+
+/* A condition may look at every queue, so a long wait asks less often. */
 static void on_poll(struct timer *timer)
 {
     struct request *request = CONTAINER_OF(timer, struct request, poll);
+    request->poll_ms = min_u64(request->poll_ms + 1, MAX_POLL_MS);
     if (request->condition(request) || loop_now_ms(request->node->loop) >= request->patience_ends_ms)
         request->next(request);
     else
-        timer_start(request->node->loop, timer, POLL_MS, on_poll);
+        timer_start(request->node->loop, timer, request->poll_ms, on_poll);
 }
 
 void request_await(struct request *request, bool (*condition)(struct request *request), uint64_t patience_ms,
@@ -195,6 +257,7 @@ void request_await(struct request *request, bool (*condition)(struct request *re
     request->condition = condition;
     request->patience_ends_ms = patience_ms ? loop_now_ms(request->node->loop) + patience_ms : UINT64_MAX;
     request->next = next;
+    request->poll_ms = MIN_POLL_MS;
     on_poll(&request->poll);
 }
 
@@ -220,10 +283,18 @@ static void on_gathered(struct rpc_gather *gather)
 
 void request_gather(struct request *request, uint64_t patience_ms, operation_step *next)
 {
-    struct admin_order order = request->order;
+    request_broadcast(request, request->order.operation->name, json_incref(request->order.arguments), patience_ms,
+                      next);
+}
+
+void request_broadcast(struct request *request, const char *operation, json_t *arguments, uint64_t patience_ms,
+                       operation_step *next)
+{
     struct buf body = {0};
-    order.local = true;
-    envelope_put_order(&order, &body);
+    envelope_put_order(&(struct admin_order){operation_find(operation), arguments,
+                                             .timeout_ms = request->order.timeout_ms, .local = true},
+                       &body);
+    json_decref(arguments);
     json_decref(request->result);
     request->result = json_array();
     request->next = next;
@@ -257,8 +328,8 @@ void request_forward(struct request *request, uint64_t node, const char *operati
 {
     request->next = next;
     struct buf body = {0};
-    envelope_put_order(&(struct admin_order){operation_find(operation), arguments, .timeout_ms = FORWARD_TIMEOUT_MS},
-                       &body);
+    envelope_put_order(
+        &(struct admin_order){operation_find(operation), arguments, .timeout_ms = request->order.timeout_ms}, &body);
     request->forward.done = on_forwarded;
     rpc_send(request->node->cluster, node, RPC_ADMIN, buf_slice(&body), FORWARD_TIMEOUT_MS, &request->forward);
     buf_deinit(&body);

@@ -33,12 +33,20 @@ struct request {
     /* Optional. Runs if the request fails, and must not finish it. */
     operation_step *undo;
 
+    /* For retreat_evacuate. `next` is set while that runs. */
+    struct {
+        operation_step *next;
+        size_t left;
+        unsigned idle_rounds;
+    } evacuation;
+
     /* What the request is waiting for. */
     operation_step *next;
     operation_builder *builder;
     bool (*condition)(struct request *request);
     unsigned conflicts;
-    uint64_t patience_ends_ms;
+    uint64_t patience_ends_ms, poll_ms;
+    uint64_t majority_ms; /* When it began, or last saw a majority. */
     struct task start;
     struct timer deadline, poll;
     struct mnesia_call commit;
@@ -59,6 +67,14 @@ bool request_flag(const struct request *request, const char *name);
 
 PRINTF_LIKE(2, 3) void request_warn(struct request *request, const char *format, ...);
 
+bool request_has_majority(const struct request *request);
+/* For a long wait to ask now and then: true if there has been no majority for longer than an election takes. */
+bool request_majority_lost(struct request *request);
+
+/* Fails each request that matches, but `cause`, which may be NULL. No filter matches all. */
+typedef bool request_filter(const struct request *cause, const struct request *request);
+void requests_interrupt(struct admin *admin, const struct request *cause, request_filter *filter, const char *why);
+
 /* These finish the request. */
 /* Succeeds with `result` as it stands. */
 void request_done(struct request *request);
@@ -73,11 +89,18 @@ PRINTF_LIKE(3, 4) void request_refuse(struct request *request, enum admin_fault 
 /* These go on with `next`, unless they fail the request. */
 /* Commits the builder's change on every node. */
 void request_commit(struct request *request, operation_builder *builder, operation_step *next);
+/* Waits until every node has applied what this one has. Goes on at once without a majority. */
+void request_barrier(struct request *request, operation_step *next);
+/* Lets the loop make a pass, between the parts of a long job. */
+void request_yield(struct request *request, operation_step *next);
 /* Waits for the condition, but no longer than patience_ms unless that is zero. */
 void request_await(struct request *request, bool (*condition)(struct request *request), uint64_t patience_ms,
                    operation_step *next);
 /* Sets `result` to the joined shares (`local`) of the members that answer in time, and warns of the others. */
 void request_gather(struct request *request, uint64_t patience_ms, operation_step *next);
+/* As request_gather, with another operation. Takes the arguments. */
+void request_broadcast(struct request *request, const char *operation, json_t *arguments, uint64_t patience_ms,
+                       operation_step *next);
 /* Runs an operation on another member, taking the arguments. It also goes on if the link closes before the answer. */
 void request_forward(struct request *request, uint64_t node, const char *operation, json_t *arguments,
                      operation_step *next);

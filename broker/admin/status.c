@@ -12,6 +12,8 @@ static const char *state_of(const struct node *node)
 {
     if (node->stopping)
         return "stopping";
+    if (node->leaving)
+        return "leaving";
     if (node->mode != NODE_SERVING)
         return node->mode == NODE_DRAINED ? "drained" : "stopped";
     return node->listening ? "running" : "starting";

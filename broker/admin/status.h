@@ -9,7 +9,7 @@ void status_of_cluster(struct request *request);
 void status_print_cluster(const json_t *status, struct buf *out);
 
 /* A node's share of a gather: [{"name": NAME, "state": STATE}]. The state is running, starting, drained, stopped (by
- * stop_app) or stopping. */
+ * stop_app), leaving or stopping. */
 json_t *status_local_state(struct request *request);
 /* A member's state in the result of such a gather. NULL if it did not answer. */
 const char *status_state_in(const json_t *shares, const char *name);

@@ -39,6 +39,24 @@ static bool complete(struct request *request)
     return !((const struct survey *)request->state)->waiting;
 }
 
+static void ask(struct request *request)
+{
+    struct survey *survey = request->state;
+    for (size_t i = 0; i < SURVEY_QUEUES_PER_PASS && survey->asked < survey->count; i++) {
+        struct probe *probe = &survey->probes[survey->asked++];
+        struct handle_placement placement;
+        handle_placement(probe->queue, &placement);
+        if (!placement.running)
+            continue;
+        survey->waiting++;
+        handle_inspect(probe->queue, false, &probe->call);
+    }
+    if (survey->asked < survey->count)
+        request_yield(request, ask);
+    else
+        request_await(request, complete, PATIENCE_MS, survey->next);
+}
+
 void survey_take(struct request *request, survey_filter *filter, bool counting, operation_step *next)
 {
     if (request->release)
@@ -53,15 +71,8 @@ void survey_take(struct request *request, survey_filter *filter, bool counting, 
                 (struct probe){.queue = handle_ref(queue), .call.done = on_counts, .survey = survey};
     }
     qsort(survey->probes, survey->count, sizeof(struct probe), compare);
-    for (size_t i = 0; counting && i < survey->count; i++) {
-        struct handle_placement placement;
-        handle_placement(survey->probes[i].queue, &placement);
-        if (!placement.running)
-            continue;
-        survey->waiting++;
-        handle_inspect(survey->probes[i].queue, false, &survey->probes[i].call);
-    }
-    request_await(request, complete, PATIENCE_MS, next);
+    survey->next = next;
+    request_yield(request, counting ? ask : next);
 }
 
 void survey_describe(const struct survey *survey, struct buf *out)

@@ -12,13 +12,18 @@ struct probe {
 
 struct survey {
     struct probe *probes; /* By virtual host and name. */
-    size_t count, waiting;
+    size_t count, asked, waiting;
+    size_t reported; /* For the user of the survey to keep its place. */
+    operation_step *next;
 };
+
+/* How many queues a step should deal with in one pass of the loop. */
+enum { SURVEY_QUEUES_PER_PASS = 500 };
 
 typedef bool survey_filter(const struct request *request, const struct handle *queue);
 
 /* A step: makes the request's `state` a survey of the queues that pass the filter. With `counting`, it asks their
- * masters, all at once, and waits a few seconds at most. One whose node is known to be down is not waited for. */
+ * masters, and waits a few seconds at most. One whose node is known to be down is not waited for. */
 void survey_take(struct request *request, survey_filter *filter, bool counting, operation_step *next);
 
 /* Appends, for a refusal: "2 queues ('a' in vhost '/' with 5 messages, 'b' in vhost '/')". */

@@ -1,10 +1,18 @@
 #include "broker/admin/values.h"
 
 #include "broker/amqp/table.h"
+#include <inttypes.h>
 
 json_t *value_count(uint64_t count)
 {
     return json_integer((json_int_t)min_u64(count, INT64_MAX));
+}
+
+struct value_id value_id(uint64_t id)
+{
+    struct value_id out;
+    snprintf(out.text, sizeof out.text, "%" PRIu64, id);
+    return out;
 }
 
 bool value_is_text(const json_t *value)

@@ -5,6 +5,13 @@
 
 json_t *value_count(uint64_t count);
 
+/* An id in decimal, since a JSON number may not hold it. */
+struct value_id {
+    char text[sizeof "18446744073709551615"];
+};
+
+struct value_id value_id(uint64_t id);
+
 /* A string without a NUL in it; one of at most 255 bytes; an array of the first kind. */
 bool value_is_text(const json_t *value);
 bool value_is_name(const json_t *value);

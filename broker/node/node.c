@@ -74,7 +74,7 @@ static void close_clients(struct node *node)
     if (!node->listening)
         return;
     node->listening = false;
-    amqp_server_stop(node->broker->amqp, node->mode == NODE_DRAINED
+    amqp_server_stop(node->broker->amqp, node->mode == NODE_DRAINED || node->leaving
                                              ? "Node was put into maintenance mode"
                                              : "broker forced connection closure with reason 'shutdown'");
     log_info(&node->log, "no longer accepting clients");
@@ -133,7 +133,7 @@ static void advance(struct task *task)
         }
         return;
     }
-    if (!node->broker || node->mode != NODE_SERVING)
+    if (!node->broker || node_duty(node) != DUTY_FULL)
         return;
     if (node->stage == NODE_BARE) {
         node->stage = NODE_PROVISIONING;
@@ -156,7 +156,7 @@ static void on_handed_over(void *owner)
     schedule(node);
 }
 
-static void withdraw(struct node *node)
+void node_withdraw(struct node *node)
 {
     close_clients(node);
     if (node->broker && !node->handing_over) {
@@ -165,12 +165,29 @@ static void withdraw(struct node *node)
     }
 }
 
+enum duty node_duty(const struct node *node)
+{
+    return node->leaving ? DUTY_LEAVING : node->mode == NODE_SERVING ? DUTY_FULL : DUTY_RESTING;
+}
+
+static void take_up_duty(struct node *node)
+{
+    if (node_duty(node) != DUTY_FULL)
+        close_clients(node);
+    cluster_set_duty(node->cluster, node_duty(node));
+    schedule(node);
+}
+
 void node_set_mode(struct node *node, enum node_mode mode)
 {
     node->mode = mode;
-    if (mode != NODE_SERVING)
-        withdraw(node);
-    schedule(node);
+    take_up_duty(node);
+}
+
+void node_set_leaving(struct node *node, bool leaving)
+{
+    node->leaving = leaving;
+    take_up_duty(node);
 }
 
 void node_stop(struct node *node)
@@ -178,7 +195,7 @@ void node_stop(struct node *node)
     if (node->stopping)
         return;
     node->stopping = true;
-    withdraw(node);
+    node_withdraw(node);
     schedule(node);
 }
 

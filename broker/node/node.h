@@ -23,7 +23,7 @@ struct broker {
     char cluster_name[CLUSTER_NAME_BYTES];
 };
 
-/* In the last two the node has no clients and has handed over its queues, but it still votes and mirrors. */
+/* In the last two the node has no clients and no master that another could have, but it still votes and mirrors. */
 enum node_mode { NODE_SERVING, NODE_DRAINED, NODE_APP_STOPPED };
 
 struct node_hooks {
@@ -50,7 +50,7 @@ struct node {
     int directory_fd;
     enum node_mode mode;
     enum { NODE_BARE, NODE_PROVISIONING, NODE_PROVISIONED } stage;
-    bool listening, handing_over, stopping;
+    bool listening, leaving, handing_over, stopping;
     struct error failure; /* Its text is empty unless the node gave up. */
 
     struct cluster_watcher watcher;
@@ -66,8 +66,15 @@ void node_announce(const struct node *node);
 void node_free(struct node *node);
 
 void node_provisioned(struct node *node);
-/* Leaving NODE_SERVING closes the clients at once, and sets `handing_over` until the queues have new masters. */
+/* Any other mode than NODE_SERVING closes the clients at once. */
 void node_set_mode(struct node *node, enum node_mode mode);
+/* A node that is leaving has no clients either, and its copies of queues move to the others. */
+void node_set_leaving(struct node *node, bool leaving);
+/* What those two ask of the cluster. */
+enum duty node_duty(const struct node *node);
+/* For the last moment in a cluster. Closes the clients, and sets `handing_over` until the masters that have any
+ * synchronised slave have gone, and the other nodes have what the clients left. */
+void node_withdraw(struct node *node);
 
 /* Closes the clients, hands over the queues, ends the session, and then stops the loop. Safe to repeat. */
 void node_stop(struct node *node);

@@ -20,12 +20,6 @@ from support.nodes import BUILD, ROOT, run
 from support.waiting import eventually
 
 
-def refusal(node, *command, status=69):
-    done = node.try_ctl(*command)
-    assert done.returncode == status, done.stderr
-    return done.stderr
-
-
 def members(node, kind="running_nodes"):
     return sorted(node.ctl_json("cluster_status")[kind])
 
@@ -68,16 +62,16 @@ def test_failures_have_rabbitmqctl_exit_codes(node):
         (["forget_cluster_node", "x@y"], 69, "not a member"),
         (["add_user", "guest", "guest"], 70, "already exists"),
     ]:
-        assert words in refusal(node, *command, status=status), command
+        assert words in node.refusal(*command, status=status), command
 
 
 def test_a_wrong_cookie_and_an_absent_node_are_told_apart(lab, node):
     other = lab.dir / "other-cookie"
     other.touch(mode=0o600)
     other.write_text("another")
-    assert "cookie" in refusal(node, "status", "--cookie-file", other)
+    assert "cookie" in node.refusal("status", "--cookie-file", other)
     node.stop()
-    assert node.address in refusal(node, "status")
+    assert node.address in node.refusal("status")
 
 
 def test_tables_are_tab_separated_and_names_stay_text(node, connect):
@@ -112,7 +106,7 @@ def test_purge_and_delete(node, connect):
     channel = connect(node)
     queue = declare(channel)
     publish(channel, queue, "1", "2")
-    assert "not empty" in refusal(node, "delete_queue", "--if-empty", queue)
+    assert "not empty" in node.refusal("delete_queue", "--if-empty", queue)
     assert node.ctl_json("purge_queue", queue) == {"messages": 2}
     assert depth(channel, queue) == 0
     node.ctl("delete_queue", queue)
@@ -131,7 +125,7 @@ def test_clients_are_listed_and_closed_across_nodes(trio, connect):
         channel.connection.sleep(10)
     assert exists(bystander, "q")
     assert trio[0].ctl_json("close_all_connections", "enough") == {"closed": 1}
-    assert "no connection" in refusal(trio[0], "close_connection", pids[trio[1].name], "again")
+    assert "no connection" in trio[0].refusal("close_connection", pids[trio[1].name], "again")
 
 
 def test_definitions_survive_export_and_import(lab, node, connect):
@@ -175,10 +169,10 @@ def test_join_refuses_a_used_node_until_it_is_reset(lab, node, connect):
     channel = connect(joiner)
     publish(channel, declare(channel, name="q"), "old")
     joiner.ctl("add_user", "ann", "guest")
-    assert re.search("1 queue, 1 user.*reset", refusal(joiner, "join_cluster", node.address))
-    assert "stop_app" in refusal(joiner, "reset")
+    assert re.search("1 queue, 1 user.*reset", joiner.refusal("join_cluster", node.address))
+    assert "stop_app" in joiner.refusal("reset")
     joiner.ctl("stop_app")
-    assert "start_app" in refusal(joiner, "list_queues", status=64)
+    assert "start_app" in joiner.refusal("list_queues", status=64)
     for command in (["reset"], ["join_cluster", "--ram", node.address], ["start_app"], ["join_cluster", node.address]):
         joiner.ctl(*command)
     assert (members(node), members(node, "ram_nodes")) == (names(node, joiner), names(joiner))
@@ -190,9 +184,9 @@ def test_join_refuses_a_used_node_until_it_is_reset(lab, node, connect):
 
 def test_forgetting_a_node_says_what_it_would_lose(trio, connect):
     declare(connect(trio[2]), name="lone")
-    assert "leave_cluster" in refusal(trio[0], "forget_cluster_node", trio[2].name)
+    assert "leave_cluster" in trio[0].refusal("forget_cluster_node", trio[2].name)
     trio[2].kill()
-    assert re.search("'lone'.*--force", refusal(trio[0], "forget_cluster_node", trio[2].name))
+    assert re.search("'lone'.*--force", trio[0].refusal("forget_cluster_node", trio[2].name))
     trio[0].ctl("forget_cluster_node", "--force", trio[2].name)
     assert members(trio[1], "disk_nodes") == names(*trio[:2])
     eventually(lambda: trio[1].ctl_json("list_queues"), [])

@@ -25,12 +25,6 @@ def expect_running(*nodes):
         eventually(lambda node=node: listed(node, "running_nodes"), names(*nodes))
 
 
-def refusal(node, *args):
-    done = node.try_ctl(*args)
-    assert done.returncode != 0, done.stdout
-    return done.stderr
-
-
 def exchanges(node):
     return {row["name"] for row in node.ctl_json("list_exchanges", "name")}
 
@@ -72,15 +66,15 @@ def test_a_blank_node_takes_no_clients_until_its_seed_admits_it(lab):
 
 def test_a_join_that_fails_says_why_and_keeps_the_nodes_data(lab, connect):
     seed, node, foreign = lab.node(), lab.node(), lab.node(start=False)
-    assert "cannot reach" in refusal(node, "join_cluster", foreign.address)
+    assert "cannot reach" in node.refusal("join_cluster", foreign.address)
     foreign.cookie_file = foreign.dir / "another-cookie"
     foreign.start()
-    assert "wrong cookie" in refusal(node, "join_cluster", foreign.address)
-    assert "own address" in refusal(node, "join_cluster", node.address)
+    assert "wrong cookie" in node.refusal("join_cluster", foreign.address)
+    assert "own address" in node.refusal("join_cluster", node.address)
 
     queue = declare(connect(node))
     publish(connect(node), queue, "kept")
-    assert "reset" in refusal(node, "join_cluster", seed.address)
+    assert "reset" in node.refusal("join_cluster", seed.address)
     assert bodies(drain(connect(node), queue)) == ["kept"]
 
 
@@ -113,8 +107,8 @@ def test_a_node_leaves_as_a_blank_broker_and_can_join_again(trio, connect):
 def test_the_last_disk_node_neither_leaves_nor_becomes_a_ram_node(lab, connect):
     disk, ram = lab.cluster(2, ram=[1])
     exchange = declare_exchange(connect(disk))
-    assert "last disk node" in refusal(disk, "change_cluster_node_type", "ram")
-    assert "last disk node" in refusal(disk, "leave_cluster")
+    assert "last disk node" in disk.refusal("change_cluster_node_type", "ram")
+    assert "last disk node" in disk.refusal("leave_cluster")
     disk.wait_ready()
     ram.ctl("change_cluster_node_type", "disc")
     disk.ctl("change_cluster_node_type", "ram")
@@ -162,7 +156,7 @@ def test_a_paused_node_loses_its_exclusive_queues_and_then_drops_their_owner(lab
 
 def test_a_forgotten_node_serves_nobody_until_it_is_reset(trio):
     lost = trio[2]
-    assert "running" in refusal(trio[0], "forget_cluster_node", lost.name)
+    assert "running" in trio[0].refusal("forget_cluster_node", lost.name)
     lost.kill()
     trio[0].ctl("forget_cluster_node", lost.name)
     assert listed(trio[1], "disk_nodes") == names(*trio[:2])
@@ -181,7 +175,7 @@ def test_a_wiped_node_replaces_its_old_self_only_once_that_is_forgotten(trio, co
     shutil.rmtree(wiped.data_dir)
     wiped.start()
     wait_until(lambda: "another cluster" in trio[1].log(), "the others to notice")
-    assert "forget_cluster_node" in refusal(wiped, "join_cluster", trio[1].address)
+    assert "forget_cluster_node" in wiped.refusal("join_cluster", trio[1].address)
     trio[1].ctl("forget_cluster_node", wiped.name)
     wiped.join(trio[1])
     assert exchange in exchanges(wiped)
@@ -203,7 +197,7 @@ def test_the_last_survivor_goes_on_only_when_forced(trio, connect):
     survivor, *others = trio
     for node in others:
         node.kill()
-    assert "--offline" in refusal(survivor, "forget_cluster_node", others[0].name)
+    assert "--offline" in survivor.refusal("forget_cluster_node", others[0].name)
     survivor.ctl("forget_cluster_node", "--offline", others[0].name)
     exchange = declare_exchange(connect(survivor))
     others[1].start()

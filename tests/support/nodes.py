@@ -53,6 +53,12 @@ class Broker:
         assert done.returncode == 0, f"{args} exited with {done.returncode}: {done.stdout}{done.stderr}"
         return done.stdout
 
+    def refusal(self, *args, status=69):
+        """The complaint of a control command that must fail."""
+        done = self.try_ctl(*args)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stderr
+
     def ctl_json(self, *args):
         return json.loads(self.ctl(*args, "--formatter", "json"))
 

@@ -62,8 +62,8 @@ static bool unknown_command(const char *word, struct error *error)
     const char *nearest = "help";
     for (const struct operation_group *group = operation_groups(); group->title; group++) {
         for (const struct operation *each = group->operations; each->name; each++) {
-            if (spelling_distance(slice_from(word), slice_from(each->name)) <
-                spelling_distance(slice_from(word), slice_from(nearest)))
+            if (each->summary && spelling_distance(slice_from(word), slice_from(each->name)) <
+                                     spelling_distance(slice_from(word), slice_from(nearest)))
                 nearest = each->name;
         }
     }
@@ -87,8 +87,10 @@ static bool read_word(struct reader *reader, const char *word)
             return command->help = true;
         if (strcmp(word, "version") == 0)
             return command->version = true;
-        if (!(command->operation = operation_find(word)))
+        const struct operation *operation = operation_find(word);
+        if (!operation || !operation->summary)
             return unknown_command(word, reader->error);
+        command->operation = operation;
         return true;
     }
     const struct parameter *parameter = next_positional(reader);

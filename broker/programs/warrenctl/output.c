@@ -50,8 +50,10 @@ void output_help(const struct operation *operation, struct buf *out)
                     "  -s, --silent                  Both of those\n");
     for (const struct operation_group *group = operation_groups(); group->title; group++) {
         buf_printf(out, "\n%s:\n", group->title);
-        for (operation = group->operations; operation->name; operation++)
-            buf_printf(out, "  %-29s %s\n", operation->name, operation->summary);
+        for (operation = group->operations; operation->name; operation++) {
+            if (operation->summary)
+                buf_printf(out, "  %-29s %s\n", operation->name, operation->summary);
+        }
     }
 }
 
