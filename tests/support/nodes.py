@@ -104,7 +104,7 @@ class Node(Broker):
         config.write_text("".join(f"{key} = {value}\n" for key, value in self.settings.items()))
         return [str(a) for a in (
             BUILD / "warren", "--config", config, "--name", self.name, "--data-dir", self.data_dir,
-            "--cookie-file", self.cookie_file, "--bind", HOST, "--port", self.port,
+            "--cookie-file", self.cookie_file, "--bind", self.host, "--port", self.port,
             "--cluster-port", self.cluster_port, "--http-port", self.http_port, *self.flags)]
 
     def ctl_command(self):
@@ -119,7 +119,7 @@ class Node(Broker):
             self.wait_ready()
 
     def greets(self):
-        with contextlib.suppress(OSError), socket.create_connection((HOST, self.port), 1) as probe:
+        with contextlib.suppress(OSError), socket.create_connection((self.host, self.port), 1) as probe:
             probe.sendall(b"AMQP\x00\x00\x09\x01")
             return probe.recv(1) == b"\x01"
         return False
