@@ -100,7 +100,9 @@ def test_committed_transaction_survives_a_kill(node, connect):
     publish(tx, queue, "uncommitted")
     node.kill()
     node.start()
-    assert bodies(drain(connect(node), queue)) == ["committed"]
+    found = [(message.body, message.redelivered) for message in drain(connect(node), queue)]
+    # commit-ok vouches for the publishes. An ack may not have reached the disk, and its message is then flagged.
+    assert found in ([("committed", True)], [("taken", True), ("committed", True)])
 
 
 def test_repeated_kills_in_mid_stream_lose_nothing_confirmed(node, connect):
