@@ -153,9 +153,16 @@ void backlog_mend(struct backlog *backlog)
 
 static struct page *change_tail(struct backlog *backlog, uint64_t id)
 {
-    if (backlog->tail && page_empty(backlog->tail))
-        page_free(backlog->tail);
-    return backlog->tail = page_get(backlog, id);
+    struct page *old = backlog->tail;
+    bool busy = page_covers(old, id - 1) && old->capacity == PAGE_IDS && page_is_in(old, POOL_FRESH);
+    if (old && page_empty(old))
+        page_free(old);
+    struct page *page = backlog->tail = page_get(backlog, id);
+    if (busy) { /* It would otherwise double its slots eight times. */
+        page_move(page, POOL_FRESH);
+        page_widen(page, bits_range(0, PAGE_IDS - 1));
+    }
+    return page;
 }
 
 uint64_t backlog_add(struct backlog *backlog, const struct entry *entry)
@@ -375,6 +382,7 @@ void backlog_remove(struct backlog *backlog, uint64_t first, uint64_t last)
         if (!list_linked(&backlog->removed_link))
             list_push(&store->removed, &backlog->removed_link);
     }
+    backlog->removed_tick = (uint32_t)store->tick;
     if (UNLIKELY(backlog->waiting))
         reader_notify(backlog); /* What the owner waits for may be gone. */
     store_wake(store);

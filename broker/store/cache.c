@@ -4,13 +4,16 @@
 #include "broker/store/reader.h"
 #include "broker/store/records.h"
 
+enum { RECENT_TICKS = 3 };
+
 void cache_init(struct store *store, size_t cache_bytes)
 {
     for (unsigned kind = 0; kind < POOL_COUNT; kind++)
         list_init(&store->pools[kind].pages);
     store->pools[POOL_LOADED].limit = cache_bytes / 4;
     store->pools[POOL_BARE].limit = cache_bytes / 6;
-    store->pools[POOL_FRESH].limit = cache_bytes - cache_bytes / 4 - cache_bytes / 6;
+    store->pools[POOL_FRESH].limit = cache_bytes / 3;
+    store->cache_bytes = cache_bytes;
 }
 
 uint64_t cache_bytes(const struct store *store)
@@ -82,12 +85,39 @@ static void trim_loaded(struct pool *loaded)
     }
 }
 
-void cache_trim(struct store *store)
+static bool is_recent(const struct store *store, uint32_t tick)
+{
+    return tick && (uint32_t)store->tick - tick <= RECENT_TICKS;
+}
+
+/* It is young, and its queue is short and being consumed. */
+static bool is_due(const struct store *store, const struct page *page)
+{
+    const struct backlog *backlog = page->backlog;
+    return is_recent(store, page->pooled_tick) && is_recent(store, backlog->removed_tick) &&
+           backlog->live_weight + backlog->live.count * MESSAGE_OVERHEAD_BYTES < 2 * store->cache_bytes;
+}
+
+/* The oldest pages go, unless a consumer is about to reach them. Then the pool borrows the room that the others leave,
+ * and beyond that the newest go, so that only the overflow meets the disk. */
+static void trim_fresh(struct store *store)
 {
     struct pool *fresh = &store->pools[POOL_FRESH];
-    while (fresh->bytes > fresh->limit)
-        shed_messages(pool_oldest(fresh));
+    size_t share = store->cache_bytes / 3;
+    size_t others = cache_bytes(store) - fresh->bytes - store->pools[POOL_DRAINING].bytes;
+    for (struct page *oldest; (oldest = pool_oldest(fresh));) {
+        bool due = is_due(store, oldest);
+        fresh->limit = due && others + share < store->cache_bytes ? store->cache_bytes - others : share;
+        if (fresh->bytes <= fresh->limit)
+            return;
+        shed_messages(due ? CONTAINER_OF(fresh->pages.previous, struct page, pool_link) : oldest);
+    }
+}
+
+void cache_trim(struct store *store)
+{
     trim_loaded(&store->pools[POOL_LOADED]);
+    trim_fresh(store);
     if (store->pools[POOL_BARE].bytes > store->pools[POOL_BARE].limit)
         store_hurry(store);
 }
@@ -114,20 +144,24 @@ void cache_seal(struct store *store, struct frame *frame)
     struct pool *bare = &store->pools[POOL_BARE];
     if (bare->bytes <= bare->limit)
         return;
-    struct buf scratch = {0};
     /* Going well below the limit lets one sync serve many pages. */
-    while (bare->bytes > bare->limit - bare->limit / 8) {
-        struct page *page = pool_oldest(bare);
-        if (page_empty(page)) {
+    size_t target = bare->limit - bare->limit / 8;
+    struct buf scratch = {0};
+    for (struct list *link = bare->pages.next; link != &bare->pages && bare->bytes > target;) {
+        struct page *page = CONTAINER_OF(link, struct page, pool_link);
+        link = link->next;
+        if (page_empty(page))
             page_free(page);
-        } else if (page->index || page->chore) {
-            page_move(page, POOL_READING); /* A page has one index, so the old one is merged in first. */
-            reader_add_chore(page);
-        } else {
+        else if (!page->index && !page->chore)
             write_index(page, frame, &scratch);
-        }
     }
     buf_deinit(&scratch);
+    /* A page has one index, so an old one must be read and merged in first. That is dear, so it is the last resort. */
+    while (bare->bytes > target) {
+        struct page *page = pool_oldest(bare);
+        page_move(page, POOL_READING);
+        reader_add_chore(page);
+    }
 }
 
 void cache_synced(struct store *store)

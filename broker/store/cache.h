@@ -21,5 +21,5 @@ void cache_sweep(struct store *store);
 static inline bool cache_congested(const struct store *store)
 {
     const struct pool *fresh = &store->pools[POOL_FRESH];
-    return fresh->bytes + store->pools[POOL_DRAINING].bytes > fresh->limit + fresh->limit / 2;
+    return fresh->bytes + store->pools[POOL_DRAINING].bytes > fresh->limit + store->cache_bytes / 16;
 }

@@ -9,6 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* A small cached read brings in this much, which takes hardly longer. The rest belongs to other queues. */
+enum { NEIGHBOURHOOD_BYTES = 64 << 10 };
+
 struct real_disk {
     struct disk disk;
     int directory;
@@ -70,6 +73,9 @@ static void real_close(UNUSED struct disk *disk, int file)
 
 static int real_read(UNUSED struct disk *disk, int file, uint64_t offset, void *out, size_t size, size_t *got)
 {
+    if (size < NEIGHBOURHOOD_BYTES && !(fcntl(file, F_GETFL) & O_DIRECT))
+        (void)posix_fadvise(file, (off_t)(offset - offset % NEIGHBOURHOOD_BYTES), NEIGHBOURHOOD_BYTES,
+                            POSIX_FADV_WILLNEED);
     for (*got = 0; *got < size && *got % DISK_BLOCK == 0;) {
         ssize_t count = pread(file, (char *)out + *got, size - *got, (off_t)(offset + *got));
         if (count <= 0)

@@ -3,6 +3,10 @@
 #include "common/cursor.h"
 
 #include <xxhash.h>
+/* Where it is installed, this picks the processor's widest vectors. The checksums are the same. */
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
 
 enum {
     MAGIC = 0x57524E53, /* "WRNS" */

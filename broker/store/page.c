@@ -25,6 +25,7 @@ void page_move(struct page *page, enum pool_kind kind)
     leave_pool(page);
     page->pool = &page->backlog->store->pools[kind];
     page->pool->bytes += page->bytes;
+    page->pooled_tick = (uint32_t)page->backlog->store->tick;
     list_push(&page->pool->pages, &page->pool_link);
 }
 

@@ -37,7 +37,7 @@ struct fetch {
     uint64_t resume_id;
     bool ready_only;
     uint64_t newest_segment;
-    uint64_t bytes; /* The memory that it will fill. */
+    uint64_t bytes; /* The memory that it will fill, and that of the slots. */
     size_t count;
     struct piece pieces[];
 };
@@ -300,7 +300,7 @@ static uint64_t room_to_read(const struct reader *reader)
     return limit - min_u64(limit, reader->reading_bytes);
 }
 
-static void give_turns(struct reader *reader)
+void reader_give_turns(struct reader *reader)
 {
     for (struct list *link; room_to_read(reader) && (link = list_pop(&reader->turns));) {
         struct backlog *backlog = CONTAINER_OF(link, struct backlog, turn_link);
@@ -346,7 +346,6 @@ static void finish_fetch(struct job *job)
     if (fetch->page)
         take_pieces(fetch->page, fetch);
     fetch_free(fetch);
-    give_turns(reader);
     store_schedule(reader->store);
 }
 
@@ -408,6 +407,7 @@ static uint64_t fetch_messages(struct page *page, const struct bits *ids, uint64
     }
     if (count && !page->fetch) {
         struct fetch *fetch = fetch_new(page, count, chore);
+        fetch->bytes = page->capacity * sizeof *page->slots;
         for (size_t i = 0; i < count; i++)
             add_piece(fetch, absent[i], page_slot(page, absent[i])->place, page_slot(page, absent[i])->size);
         submit(fetch);
@@ -452,14 +452,16 @@ static void read_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
 void reader_look_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
 {
     struct reader *reader = backlog->store->reader;
-    if (room_to_read(reader)) {
-        read_ahead(backlog, id, ready_only);
-        return;
-    }
+    /* A turn lasts for a page. Shorter ones would read its index again and again while many queues are cold. */
+    bool its_turn = backlog->turn_id / PAGE_IDS == id / PAGE_IDS && !list_linked(&backlog->turn_link);
     backlog->turn_id = id;
     backlog->turn_ready_only = ready_only;
-    if (!list_linked(&backlog->turn_link))
-        list_push(&reader->turns, &backlog->turn_link);
+    if (room_to_read(reader) && (its_turn || list_empty(&reader->turns))) {
+        read_ahead(backlog, id, ready_only);
+    } else if (!list_linked(&backlog->turn_link)) {
+        list_push(its_turn ? reader->turns.next : &reader->turns, &backlog->turn_link);
+        store_schedule(backlog->store);
+    }
 }
 
 void reader_widen(struct backlog *backlog)

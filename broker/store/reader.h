@@ -16,6 +16,9 @@ void reader_widen(struct backlog *backlog);
 /* Calls a waiting owner back later in this pass. */
 void reader_notify(struct backlog *backlog);
 
+/* Starts the reads that waited for room. Call after the owners of finished reads have had the chance to go on. */
+void reader_give_turns(struct reader *reader);
+
 void reader_add_chore(struct page *page);
 /* Starts as many chores as may run at once. */
 void reader_run_chores(struct reader *reader);

@@ -77,7 +77,8 @@ struct page {
     uint64_t first_id;
     struct slot *slots; /* A ring that covers `capacity` ids from `base` on. */
     uint16_t base, capacity;
-    bool chore; /* Its index should be read, and its messages moved out of segments that are emptying. */
+    bool chore;           /* Its index should be read, and its messages moved out of segments that are emptying. */
+    uint32_t pooled_tick; /* When it entered its pool. */
     uint32_t leaving_size;
     uint64_t leaving_place;
     struct index *index;
@@ -104,7 +105,8 @@ struct backlog {
     struct list turn_link; /* While it waits for its turn to read, starting at `turn_id`. */
     uint64_t turn_id;
     bool turn_ready_only;
-    uint32_t ahead_bytes; /* Grows as it reads, and shrinks when what was read ahead goes unused. */
+    uint32_t ahead_bytes;  /* Grows as it reads, and shrinks when what was read ahead goes unused. */
+    uint32_t removed_tick; /* When an entry was last removed. */
     bool opened, damaged;
     bool logged;  /* The log may know its key. */
     bool waiting; /* The owner was given ENTRY_LOADING. */
@@ -121,7 +123,7 @@ struct store {
     const struct log *log;
     struct disk *disk, *own_disk;
     char *directory;
-    size_t segment_bytes;
+    size_t segment_bytes, cache_bytes;
     uint64_t salt; /* Fixed by recovery, so workers may read it. */
     struct map backlogs;
     struct pool pools[POOL_COUNT];

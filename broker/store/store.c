@@ -4,12 +4,13 @@
 #include "broker/store/reader.h"
 #include "broker/store/recovery.h"
 
-enum { DEFAULT_SEGMENT_BYTES = 16 << 20, DEFAULT_CACHE_BYTES = 24 << 20, TICK_MS = 100 };
+enum { DEFAULT_SEGMENT_BYTES = 16 << 20, DEFAULT_CACHE_BYTES = 22 << 20, TICK_MS = 100 };
 
 static void flush(struct task *task)
 {
     struct store *store = CONTAINER_OF(task, struct store, flush);
     reader_run_chores(store->reader); /* First, so that what a chore has read is used before it is trimmed. */
+    reader_give_turns(store->reader);
     cache_trim(store);
     commit_run(store->commit);
 }

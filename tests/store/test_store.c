@@ -134,6 +134,35 @@ START_TEST(a_backlog_is_paged_out_and_read_back_in_large_pieces)
 }
 END_TEST
 
+/* Returns the bytes that are written while a consumer stays `lag` messages behind a transient publisher. */
+static uint64_t written_with_lag(uint64_t lag)
+{
+    enum { STEP = 20, COUNT = 20000 };
+    struct rig rig;
+    rig_init(&rig, 1, 100 * SEGMENT, 10 * CACHE);
+    rig_open(&rig);
+    struct backlog *backlog = rig_backlog(&rig, 1);
+    add(backlog, 1, lag, false);
+    for (uint64_t id = 1; id <= COUNT; id++) {
+        struct entry entry;
+        EXPECT(&rig, rig_read(&rig, backlog, 0, &entry) == ENTRY_FOUND && entry.id == id);
+        backlog_remove(backlog, id, id);
+        add(backlog, id + lag, id + lag, false);
+        if (id % STEP == 0)
+            fake_loop_pass(&rig.loop, 0);
+    }
+    uint64_t bytes = written(&rig);
+    rig_deinit(&rig);
+    return bytes;
+}
+
+START_TEST(only_the_overflow_of_a_queue_in_use_meets_the_disk)
+{
+    ck_assert_uint_lt(written_with_lag(7500), 4 * DISK_BLOCK);
+    ck_assert_uint_lt(written_with_lag(9500), 20000 * SIZE * 3 / 4);
+}
+END_TEST
+
 START_TEST(a_purge_reads_nothing_and_gives_the_disk_back)
 {
     struct rig rig;
@@ -452,10 +481,11 @@ END_TEST
 
 SUITE("store", what_is_consumed_promptly_never_touches_the_disk, one_sync_and_one_body_serve_many_queues,
       a_removal_waits_for_company_but_not_forever, a_backlog_is_paged_out_and_read_back_in_large_pieces,
-      a_purge_reads_nothing_and_gives_the_disk_back, old_messages_pin_little,
-      a_message_may_be_larger_than_a_segment_and_the_cache, backlogs_that_nobody_opens_can_be_destroyed,
-      many_cold_backlogs_do_not_evict_each_others_reads, each_call_can_fail_in_turn,
-      what_a_killed_process_left_unsynced_is_synced_before_it_is_believed, a_torn_last_frame_is_cut_without_alarm,
-      a_damaged_message_marks_only_its_backlog_and_its_file_is_kept, lost_records_put_every_backlog_in_doubt,
-      no_flipped_bit_loses_or_changes_a_message_in_silence, either_checkpoint_is_enough_and_losing_both_is_refused,
-      a_newer_format_is_refused_untouched, a_full_disk_fails_tickets_and_lets_consumers_carry_on)
+      only_the_overflow_of_a_queue_in_use_meets_the_disk, a_purge_reads_nothing_and_gives_the_disk_back,
+      old_messages_pin_little, a_message_may_be_larger_than_a_segment_and_the_cache,
+      backlogs_that_nobody_opens_can_be_destroyed, many_cold_backlogs_do_not_evict_each_others_reads,
+      each_call_can_fail_in_turn, what_a_killed_process_left_unsynced_is_synced_before_it_is_believed,
+      a_torn_last_frame_is_cut_without_alarm, a_damaged_message_marks_only_its_backlog_and_its_file_is_kept,
+      lost_records_put_every_backlog_in_doubt, no_flipped_bit_loses_or_changes_a_message_in_silence,
+      either_checkpoint_is_enough_and_losing_both_is_refused, a_newer_format_is_refused_untouched,
+      a_full_disk_fails_tickets_and_lets_consumers_carry_on)
