@@ -21,15 +21,16 @@ class Figure:
 Scenario = Callable[[Brokers, float], Iterator[Figure]]  # Is given fresh nodes and the scale.
 
 
-def run_scenarios(description: str | None, scenarios: Mapping[str, Scenario], size: int = 1) -> int:
-    """Runs those that the command line names, each on `size` nodes. Returns the exit status."""
+def run_scenarios(description: str | None, scenarios: Mapping[str, Scenario], size: int = 1,
+                  sizes: Mapping[str, int] | None = None) -> int:
+    """Runs those that the command line names, each on `size` nodes or as `sizes` says. Returns the exit status."""
     parser = argparse.ArgumentParser(description=description, epilog=f"Scenarios: {', '.join(scenarios)}")
     add_options(parser)
     options = parser.parse_args()
     names, within = chosen(options.names, list(scenarios)), True
     say(machine())
     for name in names:
-        with started(Product(), options.dir, size) as brokers:
+        with started(Product(), options.dir, (sizes or {}).get(name, size)) as brokers:
             for figure in scenarios[name](brokers, options.scale):
                 verdict = ""
                 if figure.limit and options.scale == 1:

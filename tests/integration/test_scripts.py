@@ -128,8 +128,9 @@ def test_bench_load_prints_figures_for_each_scenario(lab):
     done = run(ROOT / "scripts/bench-load", "--scale", 0.001, "--dir", lab.dir)
     assert done.returncode == 0, done.stdout + done.stderr
     assert {line.split()[0] for line in done.stdout.splitlines()[1:]} == {
-        "1k-persistent", "1k-transient", "small-persistent", "small-transient", "recovery", "disk", "queues",
-        "connections", "stalled-consumer"}
+        "idle", "1k-persistent", "1k-transient", "small-persistent", "small-transient", "priorities", "ttl",
+        "unconfirmed", "slow-consumer", "mirror-persistent", "mirror-transient", "unacked", "spread", "recovery",
+        "disk", "queues", "connections", "stalled-consumer"}
 
 
 def test_bench_names_its_workloads_when_given_another():
