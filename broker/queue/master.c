@@ -118,6 +118,10 @@ void queue_remove(struct queue *queue, struct range ids)
 {
     backlog_remove(queue->backlog, ids.first, ids.last);
     mirror_remove(queue->group, ids.first, ids.last);
+    if (UNLIKELY(queue->awaits_removal)) {
+        queue->awaits_removal = false;
+        queue_progressed(queue);
+    }
 }
 
 void queue_return(struct queue *queue, struct range ids, bool seen)
@@ -197,7 +201,8 @@ static bool await_everything(struct attachment *from, uint64_t number)
 {
     const struct queue *queue = from->queue;
     bool synced = queue->durable && !queue->rules->async_flush;
-    return attachment_await(from, number, synced ? store_barrier(queues_of(queue)->options.store) : 0, synced);
+    uint64_t ticket = synced ? store_barrier(queues_of(queue)->options.store) : 0;
+    return attachment_await(from, (struct wait){.first = number, .ticket = ticket, .synced = synced});
 }
 
 static bool has_room_at_once(const struct queue *queue)
@@ -226,7 +231,8 @@ static enum outcome store_entry(struct attachment *from, const struct entry *ent
         queue->unflushed_bytes = synced ? 0 : queue->unflushed_bytes;
         ticket = synced ? ticket : 0;
     }
-    return attachment_await(from, origin.number, ticket, synced) ? OUTCOME_PENDING : OUTCOME_ACCEPTED;
+    struct wait wait = {.first = origin.number, .ticket = ticket, .ids = {entry->id, entry->id}, .synced = synced};
+    return attachment_await(from, wait) ? OUTCOME_PENDING : OUTCOME_ACCEPTED;
 }
 
 enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob *message, uint8_t flags)

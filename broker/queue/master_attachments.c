@@ -86,6 +86,15 @@ static void on_stored(struct store_waiter *waiter)
     attachment_confirm_soon(CONTAINER_OF(waiter, struct attachment, stored));
 }
 
+static bool all_gone(struct queue *queue, const struct wait *wait)
+{
+    struct range run;
+    if (wait->position || !wait->ids.first)
+        return false;
+    queue->awaits_removal = true;
+    return !ranges_next(backlog_live(queue->backlog), wait->ids.first, &run) || run.first > wait->ids.last;
+}
+
 static void confirm(struct task *task)
 {
     struct attachment *attachment = CONTAINER_OF(task, struct attachment, confirm);
@@ -93,7 +102,7 @@ static void confirm(struct task *task)
     while (attachment->waits.count) {
         struct wait wait = *wait_at(attachment, 0);
         enum ticket_state state = store_ticket_state(store, wait.ticket);
-        if (state == TICKET_PENDING) {
+        if (state == TICKET_PENDING && !all_gone(attachment->queue, &wait)) {
             attachment->stored.on_ticket = on_stored;
             store_wait(store, &attachment->stored, wait.ticket);
             break;
@@ -118,15 +127,18 @@ void attachment_confirm_soon(struct attachment *attachment)
         loop_defer(attachment->queue->loop, &attachment->confirm, confirm);
 }
 
-bool attachment_await(struct attachment *attachment, uint64_t number, uint64_t ticket, bool synced)
+bool attachment_await(struct attachment *attachment, struct wait wait)
 {
-    uint64_t position = mirror_position(attachment->queue->group);
-    if (LIKELY(!ticket && !position))
+    wait.position = mirror_position(attachment->queue->group);
+    if (LIKELY(!wait.ticket && !wait.position))
         return attachment->waits.count;
     struct wait *last = attachment->waits.count ? wait_at(attachment, attachment->waits.count - 1) : NULL;
-    if (last && last->position == position && (last->ticket == ticket || !ticket) && last->synced >= synced)
+    if (last && last->position == wait.position && (last->ticket == wait.ticket || !wait.ticket) &&
+        last->synced >= wait.synced) {
+        last->ids = (struct range){min_u64(last->ids.first, wait.ids.first), max_u64(last->ids.last, wait.ids.last)};
         return true;
-    *RING_PUSH(&attachment->waits, struct wait) = (struct wait){number, ticket, position, synced};
+    }
+    *RING_PUSH(&attachment->waits, struct wait) = wait;
     attachment_confirm_soon(attachment);
     return true;
 }
@@ -306,7 +318,7 @@ static void settle(struct attachment *from, const struct op *op)
         taker->outstanding -= (uint32_t)min_u64(taker->outstanding, op->ids.last - op->ids.first + 1);
         taker_review(taker);
     }
-    attachment_await(from, op->number, 0, false);
+    attachment_await(from, (struct wait){.first = op->number});
 }
 
 static void consume(struct attachment *from, const struct op *op)

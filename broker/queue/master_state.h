@@ -20,6 +20,7 @@ struct taker {
 /* Ops from `first` on are not confirmed until the ticket is synced and the slaves have reached the position. */
 struct wait {
     uint64_t first, ticket, position;
+    struct range ids; /* Covers the entries that they added. With no slaves, it is enough that those are gone. */
     bool synced;
 };
 
@@ -65,6 +66,7 @@ struct queue {
     bool gathering; /* The roll call has not ended. */
     bool sealed;    /* It is about to be deleted, and acts on nothing more. */
     bool may_expire;
+    bool awaits_removal; /* A removal may end a wait. */
 
     struct list attachments, takers;
     uint32_t taker_count;
@@ -97,8 +99,8 @@ void queue_answer(struct attachment *to, uint64_t number, enum verdict verdict);
 /* master_attachments.c */
 void attachment_free(struct attachment *attachment);
 void attachment_confirm_soon(struct attachment *attachment);
-/* Holds back the confirm of an op for what the queue has done so far. False if there is nothing to wait for. */
-bool attachment_await(struct attachment *attachment, uint64_t number, uint64_t ticket, bool synced);
+/* Holds back the confirm of an op, and sets the position itself. False if there is nothing to wait for. */
+bool attachment_await(struct attachment *attachment, struct wait wait);
 /* These reach the handle, so for this node's they run callbacks. */
 void attachment_tell(struct attachment *to, enum queue_frame event, struct range numbers, enum outcome outcome);
 void attachment_answer(struct attachment *to, const struct answer *answer, const struct entry *entry);

@@ -74,6 +74,7 @@ static void on_removed(void *owner)
 {
     struct handle *handle = owner;
     map_remove(&handle->queues->by_key, handle->key);
+    handle->queues->recent = NULL;
     handle_retire(handle);
 }
 
@@ -271,12 +272,14 @@ void queues_policies_changed(struct queues *queues)
     loop_defer(queues->options.loop, &queues->refresh, refresh);
 }
 
-struct handle *queues_find(const struct queues *queues, struct slice vhost, struct slice name)
+struct handle *queues_find(struct queues *queues, struct slice vhost, struct slice name)
 {
     struct scoped_key room;
+    struct handle *handle = queues->recent;
     if (vhost.size > UINT8_MAX || name.size > UINT8_MAX)
         return NULL;
-    struct handle *handle = map_get(&queues->by_key, scoped_key(&room, vhost, name));
+    if (!handle || !slice_equal(handle->spec.name, name) || !slice_equal(handle->spec.vhost, vhost))
+        handle = queues->recent = map_get(&queues->by_key, scoped_key(&room, vhost, name));
     return handle && handle->health != GROUP_LOST ? handle : NULL;
 }
 

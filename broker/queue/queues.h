@@ -46,7 +46,7 @@ void queues_policies_changed(struct queues *queues);
 void queues_hand_over(struct queues *queues, void (*done)(void *owner), void *owner);
 
 /* Borrowed until control returns to the loop, unless the caller takes a reference. NULL if there is none. */
-struct handle *queues_find(const struct queues *queues, struct slice vhost, struct slice name);
+struct handle *queues_find(struct queues *queues, struct slice vhost, struct slice name);
 /* Yields each queue once, in no order, then NULL. Start with *position = 0, and finish in the same pass. */
 struct handle *queues_next(const struct queues *queues, size_t *position);
 

@@ -35,12 +35,13 @@ struct queues {
     struct queues_options options;
     struct groups *groups;
     struct map by_key;
-    struct list retired; /* Handles of deleted queues that are still referred to. */
-    struct list busy;    /* Handles that may be waiting for their master. */
-    struct list blocked; /* Handles that wait for a link to drain. */
-    struct list severed; /* Attachments whose link is down, oldest first. */
-    struct list choked;  /* Attachments that wait for a link to drain. */
-    struct list parcels; /* Dead letters on their way to one target. */
+    struct handle *recent; /* Publishes come in runs for one queue. */
+    struct list retired;   /* Handles of deleted queues that are still referred to. */
+    struct list busy;      /* Handles that may be waiting for their master. */
+    struct list blocked;   /* Handles that wait for a link to drain. */
+    struct list severed;   /* Attachments whose link is down, oldest first. */
+    struct list choked;    /* Attachments that wait for a link to drain. */
+    struct list parcels;   /* Dead letters on their way to one target. */
     uint32_t tokens;
     bool stopping;
     struct roll_call roll_call;

@@ -25,7 +25,7 @@ struct queues {
     unsigned policy_changes;
 };
 
-struct handle *queues_find(const struct queues *queues, UNUSED struct slice vhost, struct slice name)
+struct handle *queues_find(struct queues *queues, UNUSED struct slice vhost, struct slice name)
 {
     bool known = name.size == 1 && name.data[0] >= 'a' && name.data[0] < 'a' + QUEUES;
     return known ? (struct handle *)&queues->handles[name.data[0] - 'a'] : NULL;
