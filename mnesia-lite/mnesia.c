@@ -3,21 +3,21 @@
 
 const struct mnesia_record *mnesia_get(const struct mnesia *db, uint8_t table, struct slice key)
 {
-    ASSERT(table_valid(table));
+    ASSERT(tables_number_valid(table));
     const struct record *record = tables_find(&db->state.tables, table, key);
     return record ? &record->view : NULL;
 }
 
 const struct mnesia_record *mnesia_next(const struct mnesia *db, uint8_t table, size_t *position)
 {
-    ASSERT(table_valid(table));
+    ASSERT(tables_number_valid(table));
     const struct record *record = map_next(&db->state.tables.by_key[table], position);
     return record ? &record->view : NULL;
 }
 
 size_t mnesia_count(const struct mnesia *db, uint8_t table)
 {
-    ASSERT(table_valid(table));
+    ASSERT(tables_number_valid(table));
     return db->state.tables.by_key[table].count;
 }
 
@@ -33,7 +33,7 @@ bool mnesia_current(const struct mnesia *db)
 
 void mnesia_subscribe(struct mnesia *db, uint8_t table, struct mnesia_subscriber *subscriber)
 {
-    ASSERT(table_valid(table));
+    ASSERT(tables_number_valid(table));
     tables_subscribe(&db->state.tables, table, subscriber);
 }
 

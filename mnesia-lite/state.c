@@ -146,8 +146,9 @@ static void read_records(struct cursor *c, struct tables *tables)
         struct record model;
         read_record(c, &by_stamp, &model);
         const struct mnesia_record *view = &model.view;
-        if (cursor_ok(c) && table_valid(model.table) && view->created > youngest && view->version >= view->created &&
-            view->version <= tables->stamp && !tables_find(tables, model.table, view->key))
+        if (cursor_ok(c) && tables_number_valid(model.table) && view->created > youngest &&
+            view->version >= view->created && view->version <= tables->stamp &&
+            !tables_find(tables, model.table, view->key))
             idmap_put(&by_stamp, view->created, tables_create(tables, &model));
         else
             cursor_fail(c);

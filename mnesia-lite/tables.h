@@ -28,7 +28,7 @@ struct tables {
     uint64_t stamp_before_trial;
 };
 
-static inline bool table_valid(uint8_t table)
+static inline bool tables_number_valid(uint8_t table)
 {
     return table != 0 && table < MNESIA_TABLES;
 }

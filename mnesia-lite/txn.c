@@ -50,7 +50,7 @@ static struct mnesia_ref read_ref(struct cursor *c)
 
 static void add_step(struct mnesia_txn *txn, struct step step)
 {
-    ASSERT(table_valid(step.target.table));
+    ASSERT(tables_number_valid(step.target.table));
     struct buf *out = &txn->steps;
     size_t bytes = STEP_OVERHEAD_BYTES + step.target.key.size + step.value.size;
     for (size_t i = 0; i < MNESIA_PARENTS; i++)
@@ -125,7 +125,7 @@ void mnesia_guard_unused(struct mnesia_txn *txn, uint8_t table, struct slice key
 
 void mnesia_guard_children(struct mnesia_txn *txn, uint8_t table, struct slice key, uint8_t child_table, uint64_t limit)
 {
-    ASSERT(table_valid(child_table));
+    ASSERT(tables_number_valid(child_table));
     add_step(txn,
              (struct step){.kind = STEP_CHILDREN, .target = {table, key}, .child_table = child_table, .number = limit});
 }

@@ -8,7 +8,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { CLUSTER = 1, SELF = 2, PEER = 3, MAX_STREAMS = 2 };
+enum { CLUSTER = 1, SELF = 2, PEER = 3, THIRD = 4, MAX_STREAMS = 3 };
+
+/* The kinds of link besides the roles. In ROLE_DETOUR the node is at the end of one. */
+enum { NO_HELLO = 0, RELAYED = ROLE_DETOUR + 1, KINDS };
 
 struct stream {
     const struct stream_ops *ops; /* NULL once closed. */
@@ -132,19 +135,25 @@ static void feed(struct stream *stream, struct slice data)
     ASSERT(used <= data.size);
 }
 
-/* Role zero sends no hello. */
-static struct stream *arrive(struct net *net, enum link_role role)
+static struct stream *arrive(struct net *net, uint64_t node, int kind)
 {
     struct stream *stream = &net->accepted[net->count++];
     net->listener.on_accept(net->listener.owner, stream);
     stream->ops->on_ready(stream->owner);
-    if (!role)
+    if (kind == NO_HELLO)
         return stream;
+    struct hello hello = {.protocol = WIRE_PROTOCOL,
+                          .role = kind == RELAYED ? ROLE_DETOUR : (enum link_role)kind,
+                          .cluster = CLUSTER,
+                          .node = node,
+                          .incarnation = 1,
+                          .target = kind == RELAYED ? THIRD : SELF,
+                          .address = {"peer", 1},
+                          .via = kind == RELAYED ? SELF : THIRD};
     struct buf frame = {0};
     size_t opened_at = buf_open_length(&frame);
     buf_u8(&frame, FRAME_HELLO);
-    hello_encode(&(struct hello){WIRE_PROTOCOL, role, 0, WIRE_FEATURE_LEVEL, CLUSTER, PEER, 1, SELF, {"peer", 1}, 0},
-                 &frame);
+    hello_encode(&hello, &frame);
     buf_close_length(&frame, opened_at);
     feed(stream, buf_slice(&frame));
     buf_deinit(&frame);
@@ -152,7 +161,7 @@ static struct stream *arrive(struct net *net, enum link_role role)
     return stream;
 }
 
-static void run_node(const char *dir, enum link_role role, struct slice input)
+static void run_node(const char *dir, int kind, struct slice input)
 {
     struct loop *loop = loop_new();
     struct net *net = net_new(loop);
@@ -161,11 +170,12 @@ static void run_node(const char *dir, enum link_role role, struct slice input)
     struct cluster *cluster = cluster_open(
         &(struct cluster_config){.loop = loop, .net = net, .log = &log, .data_dir = dir, .name = "n@self"}, &error);
     ASSERT(cluster);
-    if (role == ROLE_BULK)
-        arrive(net, ROLE_CONTROL);
-    struct stream *stream = arrive(net, role);
+    arrive(net, THIRD, ROLE_CONTROL);
+    if (kind == ROLE_BULK || kind == RELAYED)
+        arrive(net, PEER, ROLE_CONTROL);
+    struct stream *stream = arrive(net, PEER, kind);
     /* The node would hold bulk frames back until it is ready. */
-    if (role == ROLE_BULK)
+    if (kind == ROLE_BULK || kind == ROLE_DETOUR)
         link_release(stream->owner);
     feed(stream, input);
     loop_pass(loop, 0);
@@ -181,14 +191,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                 .cluster = CLUSTER,
                                 .standing = STANDING_MEMBER,
                                 .ram = true,
-                                .peers = {2, {{SELF, {"self", 1}}, {PEER, {"peer", 1}}}}};
+                                .peers = {3, {{SELF, {"self", 1}}, {PEER, {"peer", 1}}, {THIRD, {"peer", 1}}}}};
     struct error error;
     bool saved = mkdtemp(dir) && identity_save(dir, &identity, &error);
     ASSERT(saved);
 
     struct cursor c = cursor_over(slice_of(data, size));
-    enum link_role role = (enum link_role)(cursor_u8(&c) % (ROLE_CLIENT + 1));
-    run_node(dir, role, cursor_rest(&c));
+    int kind = cursor_u8(&c) % KINDS;
+    run_node(dir, kind, cursor_rest(&c));
 
     (void)snprintf(file, sizeof file, "%s/identity", dir);
     unlink(file);
