@@ -26,6 +26,12 @@ uint64_t mnesia_applied(const struct mnesia *db)
     return db->raft.applied;
 }
 
+uint64_t mnesia_remembered(const struct mnesia *db)
+{
+    const struct raft *raft = &db->raft;
+    return raft->ram ? raft->applied : min_u64(raft->applied, raft_sole_voter(raft) ? raft->stored : db->stored_commit);
+}
+
 bool mnesia_current(const struct mnesia *db)
 {
     return raft_holds_lease(&db->raft, db->setup.clock_ms(db));

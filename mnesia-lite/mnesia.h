@@ -29,6 +29,8 @@ size_t mnesia_count(const struct mnesia *db, uint8_t table);
 
 /* The index of the last log entry that this node applied. */
 uint64_t mnesia_applied(const struct mnesia *db);
+/* This node will never serve from tables older than this index, even after a crash. It soon reaches the applied one. */
+uint64_t mnesia_remembered(const struct mnesia *db);
 /* True while this node holds a lease: it has applied every change whose author was told of success. */
 bool mnesia_current(const struct mnesia *db);
 
