@@ -17,7 +17,8 @@ struct backlog_key {
 };
 
 /* The recovered backlog of this key, or a new empty one, which costs no I/O. `on_loaded` runs, never inside a call,
- * when a read that gave ENTRY_LOADING is worth repeating. Opening an open backlog only replaces the callback. */
+ * when a read that gave ENTRY_LOADING is worth repeating, and when damage is found. Opening an open backlog only
+ * replaces the callback. */
 struct backlog *backlog_open(struct store *store, struct backlog_key key, void (*on_loaded)(void *owner), void *owner);
 /* Ends the callback. What is stored stays, and may be opened again. */
 void backlog_close(struct backlog *backlog);

@@ -189,6 +189,8 @@ static void lose(struct page *page, const struct bits *ids, uint64_t place)
         count++;
     }
     backlog_set_damaged(backlog, true);
+    backlog->waiting = backlog->opened; /* The owner must hear of it even if only compaction was reading. */
+    reader_notify(backlog);
     struct segment *segment = segments_find(&store->segments, place);
     if (segment)
         segment->damaged = true;
