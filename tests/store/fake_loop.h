@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { FAKE_LOOP_TIMERS = 4 };
+enum { FAKE_LOOP_TIMERS = 32 };
 
 struct loop {
     unsigned short random[3];
@@ -30,6 +30,16 @@ static inline void fake_loop_init(struct loop *loop, uint64_t seed)
 static inline uint32_t fake_loop_below(struct loop *loop, uint64_t bound)
 {
     return (uint32_t)((uint64_t)nrand48(loop->random) % bound);
+}
+
+uint64_t loop_now_ms(struct loop *loop)
+{
+    return loop->now_ms + 1;
+}
+
+uint64_t loop_wall_ms(struct loop *loop)
+{
+    return loop->now_ms + UINT64_C(1700000000000);
 }
 
 void loop_random(struct loop *loop, void *out, size_t size)
