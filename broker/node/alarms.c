@@ -4,7 +4,11 @@
 #include "broker/node/units.h"
 #include "broker/store/tables.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#define RESERVE_NAME "reserve"
 
 enum {
     /* Measuring is paced so that even this rate cannot cross a limit unseen. */
@@ -19,6 +23,7 @@ enum {
     TRIM_ABOVE_BYTES = 24 << 20,
     TRIM_INTERVAL_MS = 10000,
     ALARMED_TRIM_INTERVAL_MS = 500,
+    RESERVE_BYTES = 4 << 20, /* More than a start writes: the identity, the tables' log and two checkpoints' growth. */
     RECORD_VERSION = 1,
 };
 
@@ -27,6 +32,7 @@ struct alarms {
     int memory_fd;
     uint64_t readings[ALARM_RESOURCES], trimmed_ms;
     bool on[ALARM_RESOURCES];
+    bool reserved;      /* Making the reserve has been tried. */
     unsigned announced; /* The set of resources that on_change last heard of. */
     struct timer timer;
     struct mnesia_subscriber subscriber;
@@ -156,6 +162,23 @@ static uint64_t judge(struct alarms *alarms, enum alarm_resource resource, uint6
     return on ? ALARMED_INTERVAL_MS : max_u64(MIN_INTERVAL_MS, (high - low) / FASTEST_BYTES_PER_MS);
 }
 
+void alarms_spend_reserve(int directory_fd)
+{
+    if (resources_free_disk_bytes(directory_fd) < RESERVE_BYTES)
+        (void)unlinkat(directory_fd, RESERVE_NAME, 0);
+}
+
+/* Allocates without writing, so it is quick. A file system that cannot do that goes without. */
+static void make_reserve(struct alarms *alarms)
+{
+    alarms->reserved = true;
+    int fd = openat(alarms->options.directory_fd, RESERVE_NAME, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (fd < 0)
+        return;
+    (void)fallocate(fd, 0, 0, RESERVE_BYTES);
+    close(fd);
+}
+
 static void on_timer(struct timer *timer);
 
 static void measure(struct alarms *alarms, bool with_margin)
@@ -166,6 +189,8 @@ static void measure(struct alarms *alarms, bool with_margin)
     uint64_t disk_ms = judge(alarms, ALARM_DISK, resources_free_disk_bytes(options->directory_fd),
                              limits[ALARM_DISK] + store_status(options->store).reserve_bytes, with_margin);
     timer_start(options->loop, &alarms->timer, min_u64(min_u64(memory_ms, disk_ms), MAX_INTERVAL_MS), on_timer);
+    if (!alarms->reserved && !alarms->on[ALARM_DISK])
+        make_reserve(alarms);
     publish(alarms);
     announce(alarms);
 }

@@ -28,6 +28,10 @@ struct alarms_options {
     void *owner;
 };
 
+/* A running node sets a few megabytes aside. Call this before a start writes anything: on a full disk it gives them
+ * back, so that the node can start and be drained. */
+void alarms_spend_reserve(int directory_fd);
+
 struct alarms *alarms_new(const struct alarms_options *options);
 void alarms_free(struct alarms *alarms);
 
