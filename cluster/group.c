@@ -52,7 +52,8 @@ static void follow_copy(struct group *group, const struct placement *placement)
         /* A node that changes cluster takes a new id, so what it stored before can never pass for this copy. */
         if (number)
             group->backlog = options->storage->open(group->owner, group->id, self + number);
-        group->marks_known = group->origins_known = !group->groups->starting;
+        group->marks_known = group->origins_known =
+            number && placement->copies[index].incarnation == cluster_incarnation(options->cluster);
     }
     /* A slave that missed part of the stream knows too little, unless a stream has since told it all. */
     if (number && !placement->copies[index].synchronised && !(group->intake && group->intake->current))
@@ -91,7 +92,7 @@ static void apply_row(struct group *group, const struct mnesia_record *record, c
     if (begins) {
         if (!first)
             log_debug(options->log, "%s has its master here now", options->ops->title(group->owner));
-        options->ops->on_lead(group->owner, first && !groups->starting && placement->epoch == 1);
+        options->ops->on_lead(group->owner, first && group->origins_known && placement->epoch == 1);
     }
     options->ops->on_moved(group->owner);
     group_review(group);
@@ -237,9 +238,7 @@ void groups_start(struct groups *groups)
     struct cluster *cluster = groups->options.cluster;
     cluster_serve(cluster, LINK_MIRROR, on_frame, groups);
     cluster_watch(cluster, &groups->watcher);
-    groups->starting = true;
     mnesia_subscribe(cluster_db(cluster), TABLE_GROUPS, &groups->subscriber);
-    groups->starting = false;
 }
 
 /* The doubts are only in memory, so they become the flags of the entries. */
@@ -329,9 +328,8 @@ void group_placement(const struct group *group, struct placement *out)
 
 void group_loaded(struct group *group)
 {
-    if (!group->feeds)
-        return;
-    feeds_fetch_soon(group->feeds);
+    if (group->feeds)
+        feeds_fetch_soon(group->feeds);
     if (group->groups->options.storage->damaged(group->backlog))
         group_review(group);
 }

@@ -18,7 +18,7 @@ struct store;
 
 /* How groups reach stored entries. None of these runs a callback. */
 struct group_storage {
-    /* Call group_loaded when a read that gave ENTRY_LOADING is worth repeating. */
+    /* Call group_loaded when a read that gave ENTRY_LOADING is worth repeating, and when damage is found. */
     struct backlog *(*open)(void *owner, uint64_t group, uint64_t copy);
     void (*close)(struct backlog *backlog);
     void (*destroy)(struct backlog *backlog);

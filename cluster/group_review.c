@@ -42,6 +42,8 @@ static void on_proposed(struct mnesia_call *call, UNUSED enum mnesia_result resu
 /* NULL deletes the group. A row that is the same is written only with `always`. */
 static void propose(struct group *group, const struct placement *placement, bool always)
 {
+    const struct cluster *cluster = group->groups->options.cluster;
+    struct mnesia *db = cluster_db(cluster);
     struct buf row = {0};
     if (placement) {
         struct placement old;
@@ -53,12 +55,15 @@ static void propose(struct group *group, const struct placement *placement, bool
     if (always || !slice_equal(buf_slice(&row), group->row)) {
         struct mnesia_txn *txn = mnesia_txn_new();
         mnesia_guard_version(txn, TABLE_GROUPS, group->key, group->version);
+        /* A node that was declared down must not drop the slaves that are about to take over, nor take over itself. */
+        struct mnesia_ref session = cluster_session_ref(cluster);
+        mnesia_guard_created(txn, session.table, session.key, mnesia_get(db, session.table, session.key)->created);
         if (placement)
             mnesia_put(txn, TABLE_GROUPS, group->key, buf_slice(&row), NULL);
         else
             mnesia_delete(txn, TABLE_GROUPS, group->key);
         group->proposal.done = on_proposed;
-        mnesia_submit(cluster_db(group->groups->options.cluster), txn, MNESIA_WAIT_HERE, &group->proposal);
+        mnesia_submit(db, txn, MNESIA_WAIT_HERE, &group->proposal);
     }
     buf_deinit(&row);
 }
@@ -112,11 +117,10 @@ static bool record_feeds(struct group *group, struct placement *placement)
         struct copy *copy = &placement->copies[i];
         struct feed *feed = feeds_find(group, copy->node);
         overtake |= feed->proposed;
-        if (feed->failed) {
+        if (feed->failed && !damaged(group))
             copy->synchronised = false;
-        } else if (!copy->synchronised && feed_caught_up(feed)) {
+        else if (!copy->synchronised && feed_caught_up(feed) && feeds_remembered(group->feeds))
             copy->synchronised = copy->counted = true;
-        }
     }
     return overtake;
 }
@@ -148,20 +152,40 @@ static size_t relief(const struct group *group, const struct placement *placemen
     return index;
 }
 
+/* Fits the row to the wish, and returns the slave that should take over, or PLACEMENT_NOBODY. */
+static size_t fit(const struct group *group, struct placement *placement, const struct wish *wish)
+{
+    size_t next = group->stepping_down || damaged(group) ? relief(group, placement, wish) : PLACEMENT_NOBODY;
+    if (next != PLACEMENT_NOBODY)
+        return next;
+    const struct cluster *cluster = group->groups->options.cluster;
+    next = placement_find(placement, placement_fit(placement, cluster, wish, group->heir, group->id));
+    return next != PLACEMENT_NOBODY && placement->copies[next].synchronised ? next : PLACEMENT_NOBODY;
+}
+
+/* Only the recorded row says what a slave holds, so one that is being proposed takes over in a later step. And one
+ * whose stream has not caught up could not tell which requests are repeats. */
+static bool ready_to_take_over(const struct group *group, const struct feed *feed)
+{
+    return !feed->proposed && (!feed->copy.synchronised || damaged(group) || feed_caught_up(feed));
+}
+
 static void review_as_master(struct group *group, struct placement *placement)
 {
     const struct cluster *cluster = group->groups->options.cluster;
     struct wish wish = wish_of(group);
     group->quorum = wish.quorum;
     group->manual_sync = wish.manual_sync && !placement_evacuating(placement, cluster);
-    group->async_replication = wish.async_replication;
+    group->async_replication = wish.async_replication && !group->handing_over;
     feeds_follow(group, placement);
+    if (group->feeds && !group->feeds->index)
+        group->feeds->index = mnesia_applied(cluster_db(cluster));
     if (group->proposal.pending || !cluster_session(cluster))
         return;
 
     bool always = record_feeds(group, placement);
     placement_follow(placement, cluster);
-    uint64_t heir = placement_fit(placement, cluster, &wish, group->heir, group->id);
+    size_t next = fit(group, placement, &wish);
     note_proposed(group, placement);
     uint64_t highest = highest_sequence(group);
     bool running_out = highest > group->id_ceiling - PLACEMENT_ID_BLOCK / 2;
@@ -170,14 +194,15 @@ static void review_as_master(struct group *group, struct placement *placement)
         placement->copies[0].incarnation = cluster_incarnation(cluster);
     }
 
-    size_t next = placement_find(placement, heir);
-    if (group->stepping_down || damaged(group))
-        next = relief(group, placement, &wish);
-    else if (next != PLACEMENT_NOBODY && !placement->copies[next].synchronised)
-        next = PLACEMENT_NOBODY;
-    /* Only the recorded row says what a slave holds, so one that is being proposed takes over in a later step. */
-    const struct feed *feed = next == PLACEMENT_NOBODY ? NULL : feeds_find(group, placement->copies[next].node);
-    if (feed && !feed->proposed)
+    if (group->handing_over && next == PLACEMENT_NOBODY)
+        group_review(group);
+    group->handing_over = next != PLACEMENT_NOBODY;
+    /* A planned change of master loses nothing, whatever the policy. */
+    if (group->handing_over && group->async_replication) {
+        group->async_replication = false;
+        feeds_raise_bar(group->feeds);
+    }
+    if (group->handing_over && ready_to_take_over(group, feeds_find(group, placement->copies[next].node)))
         placement_promote(placement, cluster, next, !damaged(group));
     propose(group, placement, always);
 }

@@ -49,6 +49,7 @@ struct feed {
     uint64_t end_position, asked, held, synced;
     uint64_t sent_bytes, synced_bytes;
     uint64_t progress_ms, retry_ms;
+    uint64_t unlinked_ms; /* Since when it has been waited for without a link, or zero. */
 };
 
 /* What a master with slaves keeps. */
@@ -57,6 +58,8 @@ struct feeds {
     struct feed *items;
     size_t count;
     uint64_t version;  /* Of the row that the items match. */
+    uint64_t index;    /* Of the log, at which the row had slaves. Zero until the first review. */
+    bool unremembered; /* A review waits for that index to be stored. */
     bool changed;      /* The open position is not empty. */
     size_t awaited;    /* Of the items. */
     bool short_handed; /* A quorum group without a synchronised majority. */
@@ -72,7 +75,8 @@ struct feeds {
 struct intake {
     struct group *group;
     uint32_t stream;
-    bool current;
+    bool current;   /* END has come. */
+    bool recording; /* The copy lacks nothing that came before, so its origins follow the stream. */
     uint64_t held, synced, synced_bytes;
     uint64_t ticket;     /* Of the writes since the last position. */
     struct ring batches; /* Of struct batch: positions that are not yet synced. */
@@ -99,6 +103,7 @@ struct group {
     uint64_t next_position;        /* While there are no feeds. */
     uint64_t heir;
     bool stepping_down;
+    bool handing_over; /* A slave has been chosen to take over. */
 
     struct task review;
     struct mnesia_call proposal;
@@ -109,7 +114,6 @@ struct groups {
     struct idmap by_id;
     struct idmap tallies; /* By node, of size_t: how many groups it leads. */
     struct group *recent; /* Frames come in runs for one group. */
-    bool starting;
     uint32_t streams;
     struct list stalled, waiting;
     struct mnesia_subscriber subscriber;
@@ -144,6 +148,11 @@ void feeds_free(struct group *group);
 /* NULL if the node has none. */
 struct feed *feeds_find(const struct group *group, uint64_t node);
 bool feed_caught_up(const struct feed *feed);
+/* Has no slave count as caught up until it has synced all that was sent so far. */
+void feeds_raise_bar(struct feeds *feeds);
+/* True once this node, should it restart alone, would know that the group has slaves. Until then it might serve beside
+ * a promoted one, so none may be recorded as synchronised. If false, a review follows. */
+bool feeds_remembered(struct feeds *feeds);
 /* The first closes the open position when the pass ends. The second only gives slaves that are fetching a turn. */
 void feeds_flush_soon(struct feeds *feeds);
 void feeds_fetch_soon(struct feeds *feeds);

@@ -47,7 +47,8 @@ void mirror_lead(struct group *group, const struct placement *placement)
     group->leading = true;
     group->id_start = floor;
     /* A copy that restarted alone has its own flags. One of several cannot know what another delivered. */
-    bool blind = !group->marks_known && !(group->groups->starting && placement->count == 1);
+    bool restarted_alone = placement->copies[0].incarnation != cluster_incarnation(options->cluster);
+    bool blind = !group->marks_known && !restarted_alone;
     for (size_t i = 0; i < group->lane_count; i++) {
         if (blind)
             group->lanes[i].mark = UINT64_MAX;
@@ -61,7 +62,7 @@ void mirror_yield(struct group *group)
     feeds_free(group);
     for (size_t i = 0; i < group->lane_count; i++)
         group->lanes[i].mark = max_u64(group->lanes[i].mark, group->lanes[i].delivered);
-    group->leading = group->stepping_down = group->sync_ordered = false;
+    group->leading = group->stepping_down = group->handing_over = group->sync_ordered = false;
     group->heir = 0;
 }
 
@@ -102,7 +103,8 @@ void mirror_add(struct group *group, const struct entry *entry, struct origin or
         struct feed *feed = &feeds->items[i];
         if (!feed->link)
             continue;
-        if (UNLIKELY(feed->state != FEED_CURRENT) && feed_overloaded(feed, LIVE_LIMIT_BYTES))
+        if (UNLIKELY(feed->state != FEED_CURRENT) && !feed->copy.synchronised &&
+            feed_overloaded(feed, LIVE_LIMIT_BYTES))
             ranges_add(&feed->missing, entry->id, entry->id);
         else
             feed_send_entry(group, feed, entry, origin);
@@ -190,7 +192,8 @@ bool mirror_deliver(struct group *group, uint64_t id)
 {
     struct lane *lane = group_lane(group, entry_lane(id));
     lane->delivered = max_u64(lane->delivered, id);
-    return id <= lane->doubt;
+    /* A master without a lease may have been replaced, and its successor may have delivered the entry already. */
+    return id <= lane->doubt || (group->feeds && !mnesia_current(cluster_db(group->groups->options.cluster)));
 }
 
 void mirror_retract_marks(struct group *group)

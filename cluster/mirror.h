@@ -29,7 +29,7 @@ bool mirror_reached(const struct group *group, uint64_t position, bool synced);
 /* True if the entry may be delivered now: every synchronised slave holds it, and a mark that covers it. Otherwise
  * on_progress follows. Keeps the mark up to `ahead` entries in front. */
 bool mirror_may_deliver(struct group *group, uint64_t id, uint32_t ahead);
-/* Records a delivery. True if an earlier master may have delivered the entry too. */
+/* Records a delivery. True if another master may have delivered the entry too. */
 bool mirror_deliver(struct group *group, uint64_t id);
 /* Pulls the marks back to what was delivered, when nobody consumes any more. */
 void mirror_retract_marks(struct group *group);

@@ -12,7 +12,9 @@
 
 enum {
     LAG_LIMIT_MS = 5000, /* Of no progress at all. Above a slow sync, and far below a client's patience. */
+    RELINK_MS = 500,     /* For a lost link to come back, so that a flap costs no synchronised copy. */
     WATCH_MS = 1000,
+    REMEMBER_MS = 20,
     FETCH_WINDOW_BYTES = 8 << 20,
     FETCH_PASS_BYTES = 512 << 10,
     ENTRY_OVERHEAD_BYTES = 64,
@@ -80,21 +82,46 @@ static void stop(struct feed *feed)
 
 static void on_watchdog(struct timer *timer);
 
-static void watch(struct feeds *feeds)
+static void watch(struct feeds *feeds, uint64_t within_ms)
 {
-    if (!timer_pending(&feeds->watchdog))
-        timer_start(feeds->group->groups->options.loop, &feeds->watchdog, WATCH_MS, on_watchdog);
+    if (!timer_pending(&feeds->watchdog) || feeds->watchdog.due_ms > now_ms(feeds->group) + within_ms)
+        timer_start(feeds->group->groups->options.loop, &feeds->watchdog, within_ms, on_watchdog);
+}
+
+static bool remembered(const struct feeds *feeds)
+{
+    return mnesia_remembered(cluster_db(feeds->group->groups->options.cluster)) >= feeds->index;
+}
+
+bool feeds_remembered(struct feeds *feeds)
+{
+    if (remembered(feeds))
+        return true;
+    feeds->unremembered = true;
+    watch(feeds, REMEMBER_MS);
+    return false;
+}
+
+/* A damaged copy is no model for others while a sound one is about to take over. */
+static bool frozen(const struct group *group)
+{
+    if (LIKELY(!group->groups->options.storage->damaged(group->backlog)))
+        return false;
+    for (size_t i = 0; i < group->feeds->count; i++)
+        if (group->feeds->items[i].copy.synchronised)
+            return true;
+    return false;
 }
 
 static void fail(struct group *group, struct feed *feed, const char *why)
 {
     const struct groups_options *options = &group->groups->options;
     const struct member *member = cluster_member(options->cluster, feed->copy.node);
-    if (why && member) {
+    if (member) {
         log_warning(options->log, "the slave of %s on %s %s, and must catch up again",
                     options->ops->title(group->owner), member->name, why);
         feed->retry_ms = now_ms(group) + LAG_LIMIT_MS;
-        watch(group->feeds);
+        watch(group->feeds, WATCH_MS);
     }
     stop(feed);
     feed->failed = true;
@@ -111,11 +138,20 @@ static void on_watchdog(struct timer *timer)
         if (behind && now_ms(group) - feed->progress_ms > LAG_LIMIT_MS)
             fail(group, feed, "has stopped making progress");
         else if (behind || feed->retry_ms > now_ms(group))
-            watch(feeds);
-        else if (feed->retry_ms)
+            watch(feeds, WATCH_MS);
+        else if (feed->retry_ms || feed->unlinked_ms)
             group_review(group);
     }
+    if (feeds->unremembered)
+        group_review(group);
+    feeds->unremembered = false;
     ring_trim(&feeds->clearances);
+}
+
+static void put_origins(const struct group *group, struct buf *out)
+{
+    buf_u8(out, group->origins_known);
+    origins_encode(&group->origins, out);
 }
 
 static void begin(struct group *group, struct feed *feed, struct link *link)
@@ -133,6 +169,10 @@ static void begin(struct group *group, struct feed *feed, struct link *link)
     buf_u64(out, group->epoch);
     buf_u64(out, feed->copy.number);
     ranges_encode(group->groups->options.storage->live(group->backlog), out);
+    /* Only a synchronised slave is sure to be sent each new entry at once. */
+    buf_u8(out, feed->copy.synchronised);
+    if (feed->copy.synchronised)
+        put_origins(group, out);
     link_end(link);
     feeds_flush_soon(group->feeds);
 }
@@ -142,14 +182,19 @@ static void start_if_possible(struct group *group, struct feed *feed)
     const struct cluster *cluster = group->groups->options.cluster;
     const struct member *member = cluster_member(cluster, feed->copy.node);
     struct link *link = cluster_link(cluster, feed->copy.node);
-    bool reachable = link && member && member->session && member->incarnation == feed->copy.incarnation;
-    if (!reachable) {
+    bool up = member && member->session && member->incarnation == feed->copy.incarnation;
+    bool awaited = feed->copy.synchronised || feed->proposed;
+    if (!up || !link)
         stop(feed);
-        feed->failed = true;
-    }
-    if (!feed->copy.synchronised && !feed->proposed)
-        feed->failed = false;
-    if (reachable && feed->state == FEED_IDLE && !feed->failed && feed->retry_ms <= now_ms(group))
+    if (link || !awaited)
+        feed->unlinked_ms = 0;
+    else if (!feed->unlinked_ms)
+        feed->unlinked_ms = now_ms(group);
+    uint64_t unlinked_for_ms = feed->unlinked_ms ? now_ms(group) - feed->unlinked_ms : 0;
+    feed->failed = awaited && (feed->failed || !up || unlinked_for_ms >= RELINK_MS);
+    if (feed->unlinked_ms && !feed->failed)
+        watch(group->feeds, RELINK_MS - unlinked_for_ms);
+    if (up && link && feed->state == FEED_IDLE && !feed->failed && feed->retry_ms <= now_ms(group) && !frozen(group))
         begin(group, feed, link);
 }
 
@@ -221,7 +266,7 @@ void feeds_link_lost(struct group *group, uint64_t node)
 {
     struct feed *feed = feeds_find(group, node);
     if (feed)
-        fail(group, feed, NULL);
+        stop(feed);
 }
 
 void feed_send_entry(const struct group *group, struct feed *feed, const struct entry *entry, struct origin origin)
@@ -247,9 +292,9 @@ bool feed_overloaded(const struct feed *feed, uint64_t limit_bytes)
 static void send_end(struct group *group, struct feed *feed)
 {
     struct buf *out = mirror_frame_begin(feed->link, MIRROR_END, group->id, feed->stream);
+    buf_u64(out, group->groups->options.storage->live(group->backlog)->count);
     buf_u8(out, group->used);
-    buf_u8(out, group->origins_known);
-    origins_encode(&group->origins, out);
+    put_origins(group, out);
     buf_u16(out, group->lane_count);
     for (size_t i = 0; i < group->lane_count; i++) {
         struct lane *lane = &group->lanes[i];
@@ -303,7 +348,16 @@ static void fetch(struct group *group, struct feed *feed)
             feed_send_entry(group, feed, &entry, (struct origin){0});
         ranges_remove(&feed->missing, id, id);
     }
-    send_end(group, feed);
+    if (!frozen(group))
+        send_end(group, feed);
+}
+
+void feeds_raise_bar(struct feeds *feeds)
+{
+    for (size_t i = 0; i < feeds->count; i++)
+        feeds->items[i].end_position = feeds->position;
+    feeds_flush_soon(feeds);
+    measure(feeds->group);
 }
 
 static void flush(struct task *task)
@@ -331,7 +385,7 @@ static void flush(struct task *task)
         buf_u64(out, feeds->position);
         buf_u64(out, feed->sent_bytes);
         link_end(feed->link);
-        watch(feeds);
+        watch(feeds, WATCH_MS);
     }
     group->sync_ordered &= fetching;
     if (changed)
@@ -369,7 +423,7 @@ static bool receive_ack(struct group *group, struct feed *feed, struct cursor *c
     feed->synced_bytes = synced_bytes;
     if (feed->state == FEED_FETCHING)
         feeds_fetch_soon(group->feeds);
-    if (!caught_up && feed_caught_up(feed) && !feed->copy.synchronised)
+    if (!caught_up && feed_caught_up(feed) && (!feed->copy.synchronised || group->handing_over))
         group_review(group);
     report_progress(group);
     return true;

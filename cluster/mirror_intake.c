@@ -63,6 +63,21 @@ void intake_acknowledge(struct intake *intake, bool always)
     link_end(link);
 }
 
+/* Replaces the group's table. */
+static void read_origins(struct group *group, struct cursor *c)
+{
+    bool known = cursor_u8(c) != 0;
+    origins_deinit(&group->origins);
+    origins_decode(c, &group->origins);
+    group->origins_known = known;
+}
+
+static void forget_origins(struct group *group)
+{
+    origins_deinit(&group->origins);
+    group->origins_known = false;
+}
+
 static void keep_only(struct group *group, const struct ranges *wanted)
 {
     const struct group_storage *storage = group->groups->options.storage;
@@ -80,22 +95,25 @@ static bool receive_begin(struct group *group, uint32_t stream, struct cursor *c
     struct ranges live = {0};
     ranges_decode(c, &live);
     struct link *link = master_link(group);
-    if (cursor_done(c) && link && epoch == group->epoch && group->backlog && number == group->copy_number) {
-        intake_free(group);
-        group->intake = xmalloc(sizeof *group->intake);
-        *group->intake = (struct intake){.group = group, .stream = stream};
-        /* The table would vouch for entries that are about to go, or have yet to come. */
-        origins_deinit(&group->origins);
-        group->origins_known = false;
+    bool with_origins = cursor_u8(c) != 0;
+    if (cursor_ok(c) && link && epoch == group->epoch && group->backlog && number == group->copy_number) {
         keep_only(group, &live);
         struct ranges missing = {0};
         ranges_difference(&live, group->groups->options.storage->live(group->backlog), &missing);
+        intake_free(group);
+        group->intake = xmalloc(sizeof *group->intake);
+        *group->intake = (struct intake){.group = group, .stream = stream, .recording = with_origins && !missing.count};
+        if (group->intake->recording)
+            read_origins(group, c);
+        /* Any table would vouch for entries that have gone, or have yet to come. */
+        if (!group->intake->recording || !cursor_ok(c))
+            forget_origins(group);
         ranges_encode(&missing, mirror_frame_begin(link, MIRROR_WANT, group->id, stream));
         link_end(link);
         ranges_deinit(&missing);
     }
     ranges_deinit(&live);
-    return cursor_done(c);
+    return cursor_ok(c);
 }
 
 static bool receive_add(struct group *group, struct cursor *c)
@@ -122,7 +140,7 @@ static bool receive_add(struct group *group, struct cursor *c)
     }
     group->intake->ticket = max_u64(group->intake->ticket, storage->add(group->backlog, &entry));
     blob_unref(entry.message);
-    if (group->intake->current)
+    if (group->intake->recording)
         origins_record(&group->origins, origin, 0);
     return true;
 }
@@ -130,19 +148,22 @@ static bool receive_add(struct group *group, struct cursor *c)
 static bool receive_end(struct group *group, struct cursor *c)
 {
     const struct groups_options *options = &group->groups->options;
+    /* Entries that it held at the start of the stream may have been found damaged since. */
+    if (cursor_u64(c) > options->storage->live(group->backlog)->count) {
+        give_up(group);
+        return true;
+    }
     group->used = cursor_u8(c) != 0;
-    bool origins_known = cursor_u8(c) != 0;
-    origins_decode(c, &group->origins);
+    read_origins(group, c);
     size_t lanes = cursor_u16(c);
     for (size_t i = 0; i < lanes && i < ENTRY_LANES && cursor_ok(c); i++)
         group_lane(group, (uint8_t)i)->mark = cursor_u64(c);
     if (!cursor_done(c)) {
-        origins_deinit(&group->origins);
+        forget_origins(group);
         group->marks_known = false;
         return false;
     }
-    group->origins_known = origins_known;
-    group->marks_known = group->intake->current = true;
+    group->marks_known = group->intake->current = group->intake->recording = true;
     if (options->storage->damaged(group->backlog))
         options->storage->mend(group->backlog);
     /* Entries that it held before this stream may not be synced yet. */
@@ -167,7 +188,7 @@ static bool receive_numbers(struct group *group, uint8_t type, struct cursor *c)
             (type == MIRROR_REMOVE ? storage->remove : storage->count_delivery)(group->backlog, first, second);
         return first <= second;
     case MIRROR_NOTE:
-        if (intake->current && verdict <= ORIGIN_VERDICTS)
+        if (intake->recording && verdict <= ORIGIN_VERDICTS)
             origins_record(&group->origins, (struct origin){first, second}, (uint8_t)verdict);
         return verdict <= ORIGIN_VERDICTS;
     case MIRROR_MARK:

@@ -47,12 +47,14 @@ struct queue *queue_new(struct handle *handle, bool fresh)
 
 void queue_free(struct queue *queue, bool stopping)
 {
-    for (struct list *link; (link = list_pop(&queue->attachments));) {
-        struct attachment *attachment = CONTAINER_OF(link, struct attachment, link);
-        for (struct range run = {0}; stopping && ranges_next(&attachment->held, run.last + 1, &run);)
-            backlog_count_delivery(queue->backlog, run.first, run.last);
-        attachment_free(attachment);
-    }
+    struct ranges held = {0};
+    if (stopping)
+        ranges_difference(backlog_live(queue->backlog), queue->ready, &held);
+    for (struct range run = {0}; ranges_next(&held, run.last + 1, &run);)
+        backlog_count_delivery(queue->backlog, run.first, run.last);
+    ranges_deinit(&held);
+    for (struct list *link; (link = list_pop(&queue->attachments));)
+        attachment_free(CONTAINER_OF(link, struct attachment, link));
     letters_free(queue);
     if (backlog_live(queue->backlog)->count != queue->ready->count)
         backlog_release(queue->backlog, 1, UINT64_MAX - 1);

@@ -82,7 +82,9 @@ static void on_lead(void *owner, bool fresh)
 {
     struct handle *handle = owner;
     handle->queue = queue_new(handle, fresh);
-    hand_over_include(handle);
+    /* When every node is stopping, a queue goes round them only once. */
+    if (handle->handed_over_by_ms != handle->queues->hand_over.deadline_ms)
+        hand_over_include(handle);
 }
 
 static void on_yield(void *owner)
@@ -91,6 +93,7 @@ static void on_yield(void *owner)
     handle_detach(handle);
     queue_free(handle->queue, handle->queues->stopping);
     handle->queue = NULL;
+    handle->handed_over_by_ms = handle->queues->hand_over.deadline_ms;
 }
 
 static void on_moved(void *owner)
@@ -145,9 +148,19 @@ static bool on_frame(void *owner, uint64_t node, struct slice frame)
                                 : queue_receive(handle->queue, node, token, kind, &c);
 }
 
+/* Until the node has a session, its tables may lack queues that were made just before it last stopped. */
+static void destroy_orphans(struct queues *queues)
+{
+    if (queues->orphans_destroyed || !cluster_session(queues->options.cluster))
+        return;
+    queues->orphans_destroyed = true;
+    backlog_destroy_unopened(queues->options.store);
+}
+
 static void on_members(struct cluster_watcher *watcher)
 {
     struct queues *queues = CONTAINER_OF(watcher, struct queues, watcher);
+    destroy_orphans(queues);
     struct handle *handle;
     for (size_t at = 0; (handle = map_next(&queues->by_key, &at));) {
         if (handle->queue)
@@ -228,7 +241,7 @@ struct queues *queues_new(const struct queues_options *options)
     queues->groups = groups_new(&(struct groups_options){options->loop, options->log, options->cluster, options->store,
                                                          &storage, &group_ops, queues});
     groups_start(queues->groups);
-    backlog_destroy_unopened(options->store);
+    destroy_orphans(queues);
     cluster_serve(options->cluster, LINK_HANDLE, on_frame, queues);
     cluster_watch(options->cluster, &queues->watcher);
     return queues;

@@ -44,6 +44,7 @@ struct queues {
     struct list parcels;   /* Dead letters on their way to one target. */
     uint32_t tokens;
     bool stopping;
+    bool orphans_destroyed; /* The stored copies that no row names. */
     struct roll_call roll_call;
     struct hand_over hand_over;
     struct timer sweep;
@@ -80,6 +81,7 @@ struct handle {
     struct list requests; /* Oldest first. */
 
     uint64_t progress_ms;
+    uint64_t handed_over_by_ms; /* The deadline of the hand-over in which it last left this node. */
     struct task pump;
     struct list busy, blocked, retired;
     struct rules rules;
