@@ -194,7 +194,7 @@ uint64_t backlog_add(struct backlog *backlog, const struct entry *entry)
     if (LIKELY(fresh->bytes + store->pools[POOL_DRAINING].bytes <= fresh->limit))
         return 0;
     store_schedule(store);
-    return cache_congested(store) ? store_hurry(store) : 0;
+    return cache_must_slow(backlog) ? store_hurry(store) : 0;
 }
 
 static inline enum entry_read read_entry(struct page *page, uint64_t id, bool ready_only, struct entry *out)

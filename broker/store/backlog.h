@@ -34,7 +34,7 @@ void backlog_mend(struct backlog *backlog);
 
 /* Adds a ready entry, whose id is not live, and takes its own reference to the message. Fastest at the end of a lane.
  * Returns the ticket to wait for before vouching for the entry. A transient one gets zero, unless paging has fallen
- * behind: waiting then is what slows its publisher. */
+ * behind and this backlog adds to that: waiting then is what slows its publisher. */
 uint64_t backlog_add(struct backlog *backlog, const struct entry *entry);
 
 /* Both borrow out->message until the entry is removed or control returns to the loop, and both read ahead. */

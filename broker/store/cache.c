@@ -90,12 +90,27 @@ static bool is_recent(const struct store *store, uint32_t tick)
     return tick && (uint32_t)store->tick - tick <= RECENT_TICKS;
 }
 
+static uint64_t queued_bytes(const struct backlog *backlog)
+{
+    return backlog->live_weight + backlog->live.count * MESSAGE_OVERHEAD_BYTES;
+}
+
+/* A queue that its consumers keep short is not to blame, and is spared until the cache is far over its size. */
+bool cache_must_slow(const struct backlog *backlog)
+{
+    const struct store *store = backlog->store;
+    if (!cache_congested(store))
+        return false;
+    bool flowing = backlog->live.count == 1 || is_recent(store, backlog->removed_tick);
+    return !flowing || queued_bytes(backlog) > store->cache_bytes / 16 || cache_bytes(store) > 2 * store->cache_bytes;
+}
+
 /* It is young, and its queue is short and being consumed. */
 static bool is_due(const struct store *store, const struct page *page)
 {
     const struct backlog *backlog = page->backlog;
     return is_recent(store, page->pooled_tick) && is_recent(store, backlog->removed_tick) &&
-           backlog->live_weight + backlog->live.count * MESSAGE_OVERHEAD_BYTES < 2 * store->cache_bytes;
+           queued_bytes(backlog) < 2 * store->cache_bytes;
 }
 
 /* The oldest pages go, unless a consumer is about to reach them. Then the pool borrows the room that the others leave,

@@ -17,6 +17,9 @@ MUST_USE bool cache_unseal(struct store *store);
 /* Frees the empty pages that were kept in case their queues filled again. */
 void cache_sweep(struct store *store);
 
+/* Whether the publisher of a transient message that was just added must wait for the disk. */
+bool cache_must_slow(const struct backlog *backlog);
+
 /* Messages are coming faster than the disk takes them. */
 static inline bool cache_congested(const struct store *store)
 {
