@@ -22,6 +22,9 @@ HOST = "127.0.0.1"
 PORTS = range(16000, 25000)  # Below the ephemeral range, so that no outgoing connection takes one.
 CRASH_REPORT = re.compile(r"(Address|Leak|UndefinedBehavior)Sanitizer|runtime error:")
 DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
+# OpenSSL frees 400,000 blocks while it derives the cookie's key. Holding them all in the sanitizer's quarantine costs
+# more than the rest of a control command, whose own blocks fit in this much.
+SMALL_QUARANTINE = {"ASAN_OPTIONS": "quarantine_size_mb=4:" + os.environ.get("ASAN_OPTIONS", "")}
 
 
 def sanitized():
@@ -44,8 +47,8 @@ class Broker:
         login = f"{quote(user or self.user, safe='')}:{quote(password or self.password, safe='')}"
         return f"amqp://{login}@{self.host}:{self.port}/{quote(vhost, safe='')}"
 
-    def try_ctl(self, *args, **options):
-        return run(*self.ctl_command(), *args, **options)
+    def try_ctl(self, *args, env=os.environ, **options):
+        return run(*self.ctl_command(), *args, env=env | SMALL_QUARANTINE, **options)
 
     def ctl(self, *args, **options):
         """The output of a control command that must succeed."""

@@ -1,11 +1,13 @@
 """A virtual host in which a test's queues lie local to its client, remote from it, or mirrored."""
 
 import functools
+import json
 
 from support.client import MIRROR_ALL, Connections, declare, unique
 from support.nodes import External, Lab
 
 PLACEMENTS = ("local", "remote", "mirrored")
+VHOSTS_AT_ONCE = 16
 
 
 class Site:
@@ -50,21 +52,37 @@ def new_vhost(node, placement):
     return vhost
 
 
+def import_vhosts(node, placement):
+    """As new_vhost, but many for the price of one control command."""
+    vhosts = [unique(placement) for _ in range(VHOSTS_AT_ONCE)]
+    permission = {"user": node.user, "configure": ".*", "write": ".*", "read": ".*"}
+    policy = {"name": "mirror", "pattern": ".*", "apply-to": "queues", "definition": MIRROR_ALL}
+    file = node.dir / "vhosts.json"
+    file.write_text(json.dumps({
+        "vhosts": [{"name": vhost} for vhost in vhosts],
+        "permissions": [permission | {"vhost": vhost} for vhost in vhosts],
+        "policies": [policy | {"vhost": vhost} for vhost in vhosts if placement == "mirrored"]}))
+    node.ctl("import_definitions", file)
+    return vhosts
+
+
 class SharedCluster:
     """Three nodes for many tests, each of which gets a new virtual host. A crash fails one test, not the rest."""
 
     def __init__(self):
-        self.lab = None
+        self.lab, self.unused = None, {}
 
     def open_site(self, placement):
         if not self.lab:
-            self.lab = Lab()
+            self.lab, self.unused = Lab(), {}
             try:
                 self.lab.cluster()
             except BaseException:
                 self.close()
                 raise
-        return Site(self.lab.nodes, placement, new_vhost(self.lab.nodes[0], placement))
+        if not self.unused.get(placement):
+            self.unused[placement] = import_vhosts(self.lab.nodes[0], placement)
+        return Site(self.lab.nodes, placement, self.unused[placement].pop())
 
     def close_site(self, site):
         site.connections.close()
