@@ -55,7 +55,11 @@ static void put_first_count(const struct message *message, const struct properti
     buf_u8(out, 'A');
     size_t keys_at = buf_open_length(out);
     array_put(out, (struct field){'S', message->routing_key});
-    buf_put(out, items_of(properties->headers, SLICE("CC")));
+    struct cursor copies = cursor_over(items_of(properties->headers, SLICE("CC")));
+    struct slice key;
+    for (struct field item; array_next(&copies, &item);)
+        if (field_text(item, &key))
+            array_put(out, (struct field){'S', key});
     buf_close_length(out, keys_at);
     if (properties->present & PROPERTY_EXPIRATION)
         table_put_text(out, SLICE("original-expiration"), properties->expiration);
@@ -87,25 +91,28 @@ static void put_history(const struct message *message, const struct properties *
     buf_close_length(out, history_at);
 }
 
+static void put_unless_present(struct slice headers, struct slice name, struct slice text, struct buf *out)
+{
+    struct field present;
+    if (!table_find(headers, name, &present))
+        table_put_text(out, name, text);
+}
+
 static void put_headers(const struct message *message, const struct properties *properties, const struct death *death,
                         struct buf *out)
 {
     struct cursor c = cursor_over(properties->headers);
     struct slice name;
     struct field value;
-    bool first = !table_find(properties->headers, SLICE("x-first-death-queue"), &value);
     while (table_next(&c, &name, &value)) {
-        bool replaced = slice_equal(name, SLICE("x-death")) || slice_starts_with(name, SLICE("x-last-death-")) ||
-                        (first && slice_starts_with(name, SLICE("x-first-death-")));
+        bool replaced = slice_equal(name, SLICE("x-death")) || slice_starts_with(name, SLICE("x-last-death-"));
         if (!replaced && !(death->routing_key.data && slice_equal(name, SLICE("CC"))))
             table_put(out, name, value);
     }
     put_history(message, properties, death, out);
-    if (first) {
-        table_put_text(out, SLICE("x-first-death-exchange"), message->exchange);
-        table_put_text(out, SLICE("x-first-death-queue"), death->queue);
-        table_put_text(out, SLICE("x-first-death-reason"), reason_name(death->reason));
-    }
+    put_unless_present(properties->headers, SLICE("x-first-death-exchange"), message->exchange, out);
+    put_unless_present(properties->headers, SLICE("x-first-death-queue"), death->queue, out);
+    put_unless_present(properties->headers, SLICE("x-first-death-reason"), reason_name(death->reason), out);
     table_put_text(out, SLICE("x-last-death-exchange"), message->exchange);
     table_put_text(out, SLICE("x-last-death-queue"), death->queue);
     table_put_text(out, SLICE("x-last-death-reason"), reason_name(death->reason));

@@ -8,17 +8,19 @@
 enum { DEFINITION_VERSION = 1, DEFINITION_DURABLE = 1, DEFINITION_AUTO_DELETE = 2 };
 
 enum form { FORM_INTEGER, FORM_BOOLEAN, FORM_NAME, FORM_CHOICE };
-enum scope { SCOPE_ANY, SCOPE_CLASSIC, SCOPE_QUORUM };
+enum scope { SCOPE_ANY, SCOPE_CLASSIC, SCOPE_QUORUM, SCOPE_STREAM };
 
 struct argument {
     const char *name;
     enum form form;
-    enum scope scope;    /* Quorum queues refuse classic arguments, and classic ones do not compare theirs. */
+    enum scope scope;    /* The type of queue that takes it. */
     int64_t least, most; /* A `most` of zero is no limit. */
-    const char *choices[5];
+    const char *choices[6];
     const char *refusal; /* Of another choice. If it ends with a space, the value follows. */
     bool uncompared;
 };
+
+#define LOCATORS "client-local", "min-masters", "least-leaders", "random", "balanced"
 
 static const struct argument arguments[] = {
     {"x-expires", FORM_INTEGER, .least = 1, .most = MESSAGE_MAX_TTL_MS},
@@ -37,11 +39,14 @@ static const struct argument arguments[] = {
     {"x-single-active-consumer", .form = FORM_BOOLEAN},
     {"x-queue-type", FORM_CHOICE, .choices = {"classic", "quorum", "undefined"}, .refusal = "unsupported queue type ",
      .uncompared = true},
-    {"x-queue-master-locator", FORM_CHOICE, .choices = {"client-local", "min-masters", "random", "balanced"},
+    {"x-queue-master-locator", FORM_CHOICE, SCOPE_CLASSIC, .choices = {LOCATORS},
      .refusal = "invalid_queue_locator_arg"},
-    {"x-queue-leader-locator", FORM_CHOICE, .choices = {"client-local", "least-leaders", "random", "balanced"},
-     .refusal = "invalid_queue_locator_arg"},
-    {"x-delivery-limit", FORM_INTEGER, SCOPE_QUORUM, .least = INT64_MIN},
+    {"x-queue-leader-locator", FORM_CHOICE, .choices = {LOCATORS}, .refusal = "invalid_queue_locator_arg"},
+    {"x-delivery-limit", FORM_INTEGER, .least = INT64_MIN},
+    {"x-max-in-memory-length", FORM_INTEGER, .scope = SCOPE_QUORUM},
+    {"x-max-in-memory-bytes", FORM_INTEGER, .scope = SCOPE_QUORUM},
+    {"x-max-age", FORM_NAME, .scope = SCOPE_STREAM},
+    {"x-stream-max-segment-size-bytes", FORM_INTEGER, .scope = SCOPE_STREAM},
     {"x-quorum-initial-group-size", FORM_INTEGER, SCOPE_QUORUM, .least = 1},
     {"x-consumer-timeout", FORM_INTEGER, .uncompared = true},
 };
@@ -83,12 +88,14 @@ static bool argument_valid(const struct queue_spec *spec, const struct argument 
     struct buf fault = {0};
     struct slice text;
     bool flag;
+    bool quorum = definition_quorum(spec);
     if (argument->form == FORM_NAME && !field_text(field, &text))
         return error_set(error, REPLY_PRECONDITION_FAILED, "invalid type '%s' for arg '%s' in " QUEUE_TITLE,
                          field_type_name(field), argument->name, QUEUE_TITLE_ARGS(spec));
-    if (argument->scope == SCOPE_CLASSIC && definition_quorum(spec))
-        return error_set(error, REPLY_PRECONDITION_FAILED, "invalid arg '%s' for " QUEUE_TITLE " of queue type quorum",
-                         argument->name, QUEUE_TITLE_ARGS(spec));
+    if (argument->scope != SCOPE_ANY && argument->scope != (quorum ? SCOPE_QUORUM : SCOPE_CLASSIC))
+        return error_set(error, REPLY_PRECONDITION_FAILED,
+                         "invalid arg '%s' for " QUEUE_TITLE " of queue type rabbit_%s_queue", argument->name,
+                         QUEUE_TITLE_ARGS(spec), quorum ? "quorum" : "classic");
     if (argument->form == FORM_INTEGER)
         check_integer(argument, field, &fault);
     else if (argument->form == FORM_BOOLEAN ? !field_bool(field, &flag) : !field_text(field, &text))
@@ -177,14 +184,13 @@ static bool arguments_differ(const struct queue_spec *existing, const struct que
 
 bool queue_spec_equivalent(const struct queue_spec *existing, const struct queue_spec *wanted, struct error *error)
 {
-    bool quorum = definition_quorum(existing);
     if (flags_differ(existing, "durable", wanted->durable, existing->durable, error) ||
         flags_differ(existing, "auto_delete", wanted->auto_delete, existing->auto_delete, error) ||
-        (quorum != definition_quorum(wanted) && arguments_differ(existing, wanted, "x-queue-type", error)))
+        (definition_quorum(existing) != definition_quorum(wanted) &&
+         arguments_differ(existing, wanted, "x-queue-type", error)))
         return false;
     for (size_t i = 0; (existing->arguments.size || wanted->arguments.size) && i < COUNT_OF(arguments); i++)
-        if (!arguments[i].uncompared && (quorum || arguments[i].scope != SCOPE_QUORUM) &&
-            arguments_differ(existing, wanted, arguments[i].name, error))
+        if (!arguments[i].uncompared && arguments_differ(existing, wanted, arguments[i].name, error))
             return false;
     return definition_valid(wanted, error);
 }

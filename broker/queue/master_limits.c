@@ -24,7 +24,8 @@ static bool too_heavy(const struct queue *queue, uint64_t count, uint64_t bytes)
 bool queue_refuses(const struct queue *queue, uint32_t weight)
 {
     uint64_t count = queue->ready->count + 1;
-    return excess_length(queue, count) || too_heavy(queue, count, backlog_ready_weight(queue->backlog) + weight);
+    return !queue->rules->max_length || weight > queue->rules->max_bytes || excess_length(queue, count) ||
+           too_heavy(queue, count, backlog_ready_weight(queue->backlog) + weight);
 }
 
 static void drop(struct queue *queue, struct range ids, enum death_reason reason)

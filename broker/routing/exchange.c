@@ -159,7 +159,7 @@ struct exchange *exchange_alternate(const struct router *router, struct exchange
         exchange->policy_generation = router->policy_generation;
         exchange->alternate = alternate_name(router, &exchange->spec);
     }
-    return exchange->alternate.data
+    return exchange->alternate.size
                ? (struct exchange *)exchange_find(router, exchange->spec.vhost, exchange->alternate)
                : NULL;
 }

@@ -2,8 +2,10 @@
 
 import pika
 import pytest
+from pika import spec
 from support.client import (Consumer, Pipeline, bodies, dead_letter_to, deaths, depth, drain, fill, get, numbered,
                             publish)
+from support.wire import message, method
 
 
 def test_drop_head_keeps_the_newest(site, ch):
@@ -61,14 +63,36 @@ def test_reject_publish_refuses_what_would_pass_the_byte_limit(site, ch):
     assert bodies(drain(ch, queue)) == ["aaaaaa", "cccc", ""]
 
 
+@pytest.mark.parametrize("limit", [{"x-max-length": 0}, {"x-max-length-bytes": 2}], ids=str)
+def test_message_that_could_never_fit_is_refused_though_a_consumer_waits(local, limit):
+    ch, queue = local.channel(), local.queue(limit | {"x-overflow": "reject-publish"})
+    Consumer(ch, queue)
+    with pytest.raises(pika.exceptions.NackError):
+        publish(ch, queue, "abc")
+
+
+@pytest.mark.differs("RabbitMQ 4.2 may let a request overtake a publish to another node")
+def test_limit_applies_before_the_next_request_in_one_write(site, dial):
+    wire = dial(site.node, site.vhost).open()
+    queues = [site.queue({"x-max-length": 1}) for _ in range(3)]
+    requests = [spec.Queue.Purge, spec.Basic.Get, spec.Basic.Consume]
+    wire.send(*(message(queue, b"old") + message(queue, b"new") + method(request(queue=queue))
+                for queue, request in zip(queues, requests)))
+    assert wire.expect(spec.Queue.PurgeOk).message_count == 1
+    assert (wire.expect(spec.Basic.GetOk).message_count, wire.content()[1]) == (0, b"new")
+    wire.expect(spec.Basic.ConsumeOk)
+    wire.expect(spec.Basic.Deliver)
+    assert wire.content()[1] == b"new"
+
+
 def test_reject_publish_dlx_nacks_and_dead_letters(site, ch):
     graveyard = site.queue()
     queue = site.queue({"x-max-length": 1, "x-overflow": "reject-publish-dlx"} | dead_letter_to(graveyard))
     publish(ch, queue, "kept")
     with pytest.raises(pika.exceptions.NackError):
         publish(ch, queue, "refused")
-    message = get(ch, graveyard)
-    assert (message.body, deaths(message), bodies(drain(ch, queue))) == ("refused", [(queue, "maxlen", 1)], ["kept"])
+    letter = get(ch, graveyard)
+    assert (letter.body, deaths(letter), bodies(drain(ch, queue))) == ("refused", [(queue, "maxlen", 1)], ["kept"])
 
 
 def test_higher_priority_comes_first_and_equals_keep_their_order(site, ch):

@@ -116,6 +116,7 @@ def test_unconfirmed_publishes_survive_a_polite_close(site, ch):
     eventually(lambda: depth(ch, queue), 300)
 
 
+@pytest.mark.differs("RabbitMQ 4.2 may let a request overtake a publish to another node")
 def test_get_sees_the_channels_own_publish(site):
     queue, ch = site.queue(), site.channel(confirm=False)
     for body in numbered(20):

@@ -79,6 +79,8 @@ INVALID_ARGUMENTS = [
     ("x-max-length", -1), ("x-max-length", True), ("x-max-length-bytes", "5"), ("x-max-priority", 256),
     ("x-overflow", "spill"), ("x-overflow", 1), ("x-queue-mode", "eager"), ("x-queue-type", "heap"),
     ("x-dead-letter-exchange", 1), ("x-dead-letter-routing-key", "without-exchange"), ("x-single-active-consumer", 1),
+    ("x-max-age", "1D"), ("x-max-in-memory-length", 5), ("x-quorum-initial-group-size", 3),
+    ("x-dead-letter-strategy", "at-least-once"),
 ]
 
 

@@ -176,6 +176,12 @@ def test_alternates_are_tried_in_turn_and_may_form_a_cycle(channel):
     assert received(channel, *queues) == [["a"], [], ["b"]]
 
 
+def test_default_exchange_is_no_alternate(channel):
+    exchange = declare_exchange(channel, arguments={"alternate-exchange": ""})
+    with pytest.raises(pika.exceptions.UnroutableError):
+        publish(channel, declare(channel), "a", exchange=exchange, mandatory=True)
+
+
 def test_policy_names_an_alternate_unless_an_argument_does(local, channel):
     by_policy, by_argument = (declare_exchange(channel, "fanout") for _ in range(2))
     queues = bound(channel, by_policy), bound(channel, by_argument)

@@ -96,6 +96,7 @@ def test_no_wait_forms_are_silent_and_take_effect_in_order(wire):
     wire.expect_close(NOT_FOUND, channel=1)
 
 
+@pytest.mark.differs("RabbitMQ answers these out of order, or with 541")
 def test_pipelined_requests_are_answered_in_order(wire):
     queue, exchange = unique("q"), unique("x")
     requests = [spec.Queue.Declare(queue=queue, durable=True), spec.Basic.Qos(),
@@ -129,6 +130,7 @@ def test_body_is_split_anew_for_each_connection(local, dial, wire, size):
     assert wire.get(queue)[1] == body
 
 
+@pytest.mark.differs("RabbitMQ 4.2 fails with 541 on a long name that is not ASCII")
 def test_channel_number_is_free_again_after_an_error(local, wire):
     queue = local.queue()
     wire.send(method(spec.Queue.Declare(queue="é" * 127, passive=True)), message(queue, b"discarded"))
