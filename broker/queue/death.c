@@ -138,7 +138,7 @@ struct blob *death_letter(const struct message *message, const struct death *dea
         letter.routing_key = death->routing_key;
         letter.blind_keys = SLICE("");
     }
-    struct blob *blob = message_encode(&letter);
+    struct blob *blob = message_encode(NULL, &letter);
     buf_deinit(&wire);
     buf_deinit(&headers);
     return blob;

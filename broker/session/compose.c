@@ -64,7 +64,7 @@ static struct blob *encode_rewritten(const struct channel *channel, struct messa
         properties.reply_to = direct_reply_address(channel, &address);
     properties_encode(&properties, &wire);
     message.properties = buf_slice(&wire);
-    struct blob *blob = message_encode(&message);
+    struct blob *blob = message_encode(channel->sessions->messages, &message);
     buf_deinit(&wire);
     buf_deinit(&headers);
     return blob;
@@ -99,7 +99,7 @@ struct blob *channel_compose(struct channel *channel, const struct publication *
     }
     struct blob *blob = direct_reply || message.blind_keys.data
                             ? encode_rewritten(channel, message, properties, direct_reply)
-                            : message_encode(&message);
+                            : message_encode(channel->sessions->messages, &message);
     if (!blob)
         error_set(error, REPLY_RESOURCE_ERROR, "no memory for the message");
     return blob;

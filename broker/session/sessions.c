@@ -84,6 +84,7 @@ struct sessions *sessions_new(const struct sessions_options *options)
     *sessions = (struct sessions){
         .options = *options,
         .db = cluster_db(options->cluster),
+        .messages = blob_pool_new(),
         .first_id = first_id,
         .next_id = first_id,
         .cluster_watcher = {.on_blank = on_blank,
@@ -120,6 +121,7 @@ void sessions_free(struct sessions *sessions)
     cluster_unwatch(&sessions->cluster_watcher);
     task_cancel(&sessions->recount);
     idmap_deinit(&sessions->by_id);
+    blob_pool_free(sessions->messages);
     free(sessions->alarm);
     free(sessions);
 }

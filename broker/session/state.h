@@ -17,6 +17,7 @@ struct sessions {
     struct list alive, closed;  /* A closed session lingers while its channels do. */
     size_t listed;
     char *alarm;
+    struct blob_pool *messages;
 
     struct cluster_watcher cluster_watcher;
     struct access_watcher access_watcher;

@@ -2,12 +2,12 @@
 
 #include "common/buf.h"
 
-struct blob *message_encode(const struct message *message)
+struct blob *message_encode(struct blob_pool *pool, const struct message *message)
 {
     bool blind = message->blind_keys.size > 0;
     size_t size = 2 + 1 + message->exchange.size + 1 + message->routing_key.size + 4 + message->properties.size +
                   (message->expires ? 8 : 0) + (blind ? 4 + message->blind_keys.size : 0) + message->body.size;
-    struct blob *blob = blob_new(size);
+    struct blob *blob = blob_from(pool, size);
     if (!blob)
         return NULL;
     struct buf out = {blob->data, 0, size}; /* Exactly large enough, so it never grows. */

@@ -22,8 +22,9 @@ struct message {
     bool persistent, expires;
 };
 
-/* NULL if there is no memory. The body comes last, so blob_resize can make room for more of it. */
-MUST_USE struct blob *message_encode(const struct message *message);
+/* NULL if there is no memory. The pool may be NULL. The body comes last, so blob_resize can make room for more of it.
+ */
+MUST_USE struct blob *message_encode(struct blob_pool *pool, const struct message *message);
 
 /* *out points into the bytes. False if they are no message, which only bytes from a peer or a disk can be. */
 static inline __attribute__((always_inline)) bool message_decode(struct slice bytes, struct message *out)

@@ -48,7 +48,7 @@ static void client_init(struct client *c, size_t body_bytes)
         .sessions.options.loop = loop_new(),
         .session = {.sessions = &c->sessions, .ops = &session_ops, .owner = c},
         .channel = {.session = &c->session, .sessions = &c->sessions, .ops = &channel_ops, .owner = c},
-        .message = message_encode(&(struct message){.body = slice_of(body, body_bytes)}),
+        .message = message_encode(NULL, &(struct message){.body = slice_of(body, body_bytes)}),
     };
     free(body);
 }

@@ -3,6 +3,7 @@
 #include "common/cursor.h"
 #include "common/error.h"
 #include "common/log.h"
+#include "tests/common/dice.h"
 #include "tests/support/suite.h"
 
 START_TEST(numbers_are_only_digits_that_fit)
@@ -62,6 +63,29 @@ START_TEST(blobs_keep_their_bytes_and_refuse_impossible_sizes)
     ck_assert_ptr_null(blob_new(SIZE_MAX));
 }
 
+START_TEST(pooled_blobs_never_share_bytes_and_outlive_their_pool)
+{
+    struct blob_pool *pool = blob_pool_new();
+    struct blob *held[2000] = {0};
+    unsigned seed = 1;
+    for (size_t round = 0; round < 30 * COUNT_OF(held); round++) {
+        size_t at = roll(&seed, COUNT_OF(held));
+        struct blob *old = held[at];
+        ck_assert(!old || !old->size || (old->data[0] == (uint8_t)at && old->data[old->size - 1] == (uint8_t)at));
+        blob_unref(old);
+        held[at] = blob_from(pool, roll(&seed, 5000));
+        ck_assert(!held[at]->note[0] && !held[at]->note[1] && held[at]->refs == 1);
+        if (!roll(&seed, 10))
+            ck_assert(blob_resize(&held[at], roll(&seed, 5000)));
+        memset(held[at]->data, (uint8_t)at, held[at]->size);
+        held[at]->note[1] = 1;
+    }
+    ck_assert_ptr_null(blob_from(pool, SIZE_MAX));
+    blob_pool_free(pool);
+    for (size_t at = 0; at < COUNT_OF(held); at++)
+        blob_unref(held[at]);
+}
+
 START_TEST(an_error_can_wrap_its_own_text_and_is_cut_to_fit)
 {
     struct error error;
@@ -87,4 +111,4 @@ START_TEST(a_log_line_cannot_be_forged)
 SUITE("bytes", numbers_are_only_digits_that_fit, slices_order_bytewise_with_a_prefix_first,
       a_cursor_reads_what_a_buf_wrote_and_fails_when_cut, printing_grows_the_buf_at_every_size,
       blobs_keep_their_bytes_and_refuse_impossible_sizes, an_error_can_wrap_its_own_text_and_is_cut_to_fit,
-      a_log_line_cannot_be_forged)
+      pooled_blobs_never_share_bytes_and_outlive_their_pool, a_log_line_cannot_be_forged)

@@ -275,7 +275,7 @@ struct blob *oracle_compose(const struct sim_client *client, uint32_t *serial)
     fate->persistent |= sim.slots[life->slot].quorum;
     TRACE("publishes %u to %.*s, %s", *serial, SLICE_ARGS(sim.slots[life->slot].name),
           fate->persistent ? "persistent" : "transient");
-    return message_encode(&message);
+    return message_encode(NULL, &message);
 }
 
 void oracle_disturbed(const struct sim_node *node, const char *how)

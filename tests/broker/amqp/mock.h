@@ -237,10 +237,10 @@ void channel_consume(struct channel *channel, const struct consume_request *requ
 struct blob *channel_compose(struct channel *channel, const struct publication *publication, struct error *error)
 {
     ASSERT(!channel->asked);
-    return message_encode(&(struct message){.exchange = publication->exchange,
-                                            .routing_key = publication->routing_key,
-                                            .properties = publication->properties,
-                                            .body = publication->body});
+    return message_encode(NULL, &(struct message){.exchange = publication->exchange,
+                                                  .routing_key = publication->routing_key,
+                                                  .properties = publication->properties,
+                                                  .body = publication->body});
 }
 
 static inline void mock_note_publish(uint16_t channel, const struct message *message, struct buf *events)
