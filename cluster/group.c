@@ -31,6 +31,7 @@ static void forget_copy(struct group *group)
 {
     intake_free(group);
     origins_deinit(&group->origins);
+    ranges_deinit(&group->provisional);
     free(group->lanes);
     group->lanes = NULL;
     group->lane_count = 0;

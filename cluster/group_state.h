@@ -75,8 +75,12 @@ struct feeds {
 struct intake {
     struct group *group;
     uint32_t stream;
-    bool current;   /* END has come. */
-    bool recording; /* The copy lacks nothing that came before, so its origins follow the stream. */
+    bool current; /* END has come. */
+    enum {
+        ORIGINS_FORGOTTEN,
+        ORIGINS_KEPT,      /* They cover all but the provisional entries. */
+        ORIGINS_FOLLOWING, /* The copy lacks nothing that came before, so they follow the stream. */
+    } origins;
     uint64_t held, synced, synced_bytes;
     uint64_t ticket;     /* Of the writes since the last position. */
     struct ring batches; /* Of struct batch: positions that are not yet synced. */
@@ -95,6 +99,10 @@ struct group {
     struct lane *lanes;
     uint16_t lane_count;
     struct origins origins;
+    uint64_t stream_epoch; /* Of the last stream that it took as a slave. */
+    /* Entries that a synchronised slave has been sent ahead of END, and that its origins do not cover. None can have
+     * been confirmed, so if it is promoted first it drops them, and their handles send them again. */
+    struct ranges provisional;
     bool marks_known, origins_known, used;
 
     bool leading, durable, mirrored;

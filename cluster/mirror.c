@@ -41,6 +41,11 @@ void mirror_lead(struct group *group, const struct placement *placement)
     group->id_ceiling = min_u64(floor + PLACEMENT_ID_BLOCK, LAST_SEQUENCE);
     if (group->leading)
         return;
+    /* Where origins are not known, the copy may have left the synchronised set, and these may be confirmed after all.
+     */
+    for (struct range run = {0}; group->origins_known && ranges_next(&group->provisional, run.last + 1, &run);)
+        options->storage->remove(group->backlog, run.first, run.last);
+    ranges_deinit(&group->provisional);
     uint64_t highest = 0;
     if (ranges_previous(options->storage->live(group->backlog), UINT64_MAX - 1, &highest))
         group_lane(group, entry_lane(highest));

@@ -169,9 +169,10 @@ static void begin(struct group *group, struct feed *feed, struct link *link)
     buf_u64(out, group->epoch);
     buf_u64(out, feed->copy.number);
     ranges_encode(group->groups->options.storage->live(group->backlog), out);
-    /* Only a synchronised slave is sure to be sent each new entry at once. */
-    buf_u8(out, feed->copy.synchronised);
-    if (feed->copy.synchronised)
+    /* Such a slave is sent each new entry at once, and nothing is confirmed until it has caught up. */
+    bool synchronised = feed->copy.synchronised && !group->async_replication;
+    buf_u8(out, synchronised);
+    if (synchronised)
         put_origins(group, out);
     link_end(link);
     feeds_flush_soon(group->feeds);
@@ -194,6 +195,8 @@ static void start_if_possible(struct group *group, struct feed *feed)
     feed->failed = awaited && (feed->failed || !up || unlinked_for_ms >= RELINK_MS);
     if (feed->unlinked_ms && !feed->failed)
         watch(group->feeds, RELINK_MS - unlinked_for_ms);
+    if (feed->state == FEED_FETCHING)
+        feeds_fetch_soon(group->feeds); /* It may have been held back by manual synchronisation. */
     if (up && link && feed->state == FEED_IDLE && !feed->failed && feed->retry_ms <= now_ms(group) && !frozen(group))
         begin(group, feed, link);
 }

@@ -63,29 +63,55 @@ void intake_acknowledge(struct intake *intake, bool always)
     link_end(link);
 }
 
-/* Replaces the group's table. */
-static void read_origins(struct group *group, struct cursor *c)
-{
-    bool known = cursor_u8(c) != 0;
-    origins_deinit(&group->origins);
-    origins_decode(c, &group->origins);
-    group->origins_known = known;
-}
-
 static void forget_origins(struct group *group)
 {
     origins_deinit(&group->origins);
+    ranges_deinit(&group->provisional);
     group->origins_known = false;
+    group->intake->origins = ORIGINS_FORGOTTEN;
 }
 
-static void keep_only(struct group *group, const struct ranges *wanted)
+static void adopt_origins(struct group *group, struct cursor *c)
+{
+    forget_origins(group);
+    group->origins_known = cursor_u8(c) != 0;
+    origins_decode(c, &group->origins);
+    group->intake->origins = ORIGINS_FOLLOWING;
+}
+
+/* Returns whether there was anything to drop. */
+static bool keep_only(struct group *group, const struct ranges *wanted)
 {
     const struct group_storage *storage = group->groups->options.storage;
     struct ranges extra = {0};
     ranges_difference(storage->live(group->backlog), wanted, &extra);
     for (struct range run = {0}; ranges_next(&extra, run.last + 1, &run);)
         storage->remove(group->backlog, run.first, run.last);
+    bool dropped = extra.count;
     ranges_deinit(&extra);
+    return dropped;
+}
+
+static void start_stream(struct group *group, uint32_t stream, const struct ranges *live, struct cursor *c)
+{
+    const struct group_storage *storage = group->groups->options.storage;
+    struct link *link = master_link(group);
+    struct ranges missing = {0};
+    bool synchronised = cursor_u8(c) != 0;
+    /* A new master may never have had what is dropped here, though the origins vouch for it. */
+    bool diverged = keep_only(group, live) && group->stream_epoch != group->epoch;
+    ranges_difference(live, storage->live(group->backlog), &missing);
+    group->stream_epoch = group->epoch;
+    intake_free(group);
+    group->intake = xmalloc(sizeof *group->intake);
+    *group->intake = (struct intake){.group = group, .stream = stream, .origins = ORIGINS_KEPT};
+    if (synchronised && !missing.count)
+        adopt_origins(group, c);
+    if (!synchronised || !cursor_ok(c) || (missing.count && (diverged || storage->damaged(group->backlog))))
+        forget_origins(group);
+    ranges_encode(&missing, mirror_frame_begin(link, MIRROR_WANT, group->id, stream));
+    link_end(link);
+    ranges_deinit(&missing);
 }
 
 static bool receive_begin(struct group *group, uint32_t stream, struct cursor *c)
@@ -94,24 +120,9 @@ static bool receive_begin(struct group *group, uint32_t stream, struct cursor *c
     uint64_t number = cursor_u64(c);
     struct ranges live = {0};
     ranges_decode(c, &live);
-    struct link *link = master_link(group);
-    bool with_origins = cursor_u8(c) != 0;
-    if (cursor_ok(c) && link && epoch == group->epoch && group->backlog && number == group->copy_number) {
-        keep_only(group, &live);
-        struct ranges missing = {0};
-        ranges_difference(&live, group->groups->options.storage->live(group->backlog), &missing);
-        intake_free(group);
-        group->intake = xmalloc(sizeof *group->intake);
-        *group->intake = (struct intake){.group = group, .stream = stream, .recording = with_origins && !missing.count};
-        if (group->intake->recording)
-            read_origins(group, c);
-        /* Any table would vouch for entries that have gone, or have yet to come. */
-        if (!group->intake->recording || !cursor_ok(c))
-            forget_origins(group);
-        ranges_encode(&missing, mirror_frame_begin(link, MIRROR_WANT, group->id, stream));
-        link_end(link);
-        ranges_deinit(&missing);
-    }
+    if (cursor_left(c) && cursor_ok(c) && master_link(group) && epoch == group->epoch && group->backlog &&
+        number == group->copy_number)
+        start_stream(group, stream, &live, c);
     ranges_deinit(&live);
     return cursor_ok(c);
 }
@@ -140,8 +151,10 @@ static bool receive_add(struct group *group, struct cursor *c)
     }
     group->intake->ticket = max_u64(group->intake->ticket, storage->add(group->backlog, &entry));
     blob_unref(entry.message);
-    if (group->intake->recording)
+    if (LIKELY(group->intake->origins == ORIGINS_FOLLOWING))
         origins_record(&group->origins, origin, 0);
+    else if (group->intake->origins == ORIGINS_KEPT)
+        ranges_add(&group->provisional, entry.id, entry.id);
     return true;
 }
 
@@ -154,7 +167,7 @@ static bool receive_end(struct group *group, struct cursor *c)
         return true;
     }
     group->used = cursor_u8(c) != 0;
-    read_origins(group, c);
+    adopt_origins(group, c);
     size_t lanes = cursor_u16(c);
     for (size_t i = 0; i < lanes && i < ENTRY_LANES && cursor_ok(c); i++)
         group_lane(group, (uint8_t)i)->mark = cursor_u64(c);
@@ -163,7 +176,7 @@ static bool receive_end(struct group *group, struct cursor *c)
         group->marks_known = false;
         return false;
     }
-    group->marks_known = group->intake->current = group->intake->recording = true;
+    group->marks_known = group->intake->current = true;
     if (options->storage->damaged(group->backlog))
         options->storage->mend(group->backlog);
     /* Entries that it held before this stream may not be synced yet. */
@@ -188,7 +201,7 @@ static bool receive_numbers(struct group *group, uint8_t type, struct cursor *c)
             (type == MIRROR_REMOVE ? storage->remove : storage->count_delivery)(group->backlog, first, second);
         return first <= second;
     case MIRROR_NOTE:
-        if (intake->recording && verdict <= ORIGIN_VERDICTS)
+        if (intake->origins == ORIGINS_FOLLOWING && verdict <= ORIGIN_VERDICTS)
             origins_record(&group->origins, (struct origin){first, second}, (uint8_t)verdict);
         return verdict <= ORIGIN_VERDICTS;
     case MIRROR_MARK:

@@ -114,12 +114,14 @@ static inline void watch(struct handle *handle)
 
 /* An op that was sent may have taken effect, so only what is safe to repeat goes again. A requeue is not: its message
  * may have come back since. Leaving it out of the claim requeues it just as well. */
-static void prepare_resend(struct handle *handle)
+static void prepare_resend(struct handle *handle, uint64_t session)
 {
+    uint8_t flags = OP_RESENT | (session && session == handle->session ? 0 : OP_UNTRACKED);
+    handle->session = session;
     for (size_t i = 0; i < handle->ops.count && op_at(handle, i)->number <= handle->highest_sent; i++) {
         struct op *op = op_at(handle, i);
         if (op->kind == OP_PUBLISH) {
-            op->flags |= OP_RESENT;
+            op->flags |= flags;
         } else if (op->kind == OP_SETTLE && op->flags >= SETTLE_REQUEUE) {
             op->kind = OP_NOTHING;
         } else if (op->kind == OP_SETTLE) {
@@ -135,7 +137,7 @@ static void attach(struct handle *handle)
     struct link *link = session ? cluster_link(cluster_of(handle), group_master(handle->group)) : NULL;
     if (!handle->queue && (!link || handle->health != GROUP_RUNNING))
         return;
-    prepare_resend(handle);
+    prepare_resend(handle, session);
     requests_reissue(handle);
     handle->state = HANDLE_ATTACHING;
     handle->owes_attach = false;

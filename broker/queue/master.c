@@ -257,7 +257,8 @@ enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob
     struct entry entry = {.message = message,
                           .weight = (uint32_t)decoded.body.size,
                           .persistent = queue->durable && (decoded.persistent || rules->quorum),
-                          .redelivered = (flags & OP_RESENT) && mirror_forgetful(queue->group)};
+                          .redelivered =
+                              (flags & OP_RESENT) && ((flags & OP_UNTRACKED) || mirror_forgetful(queue->group))};
     if (UNLIKELY(flags & OP_IMMEDIATE) && !has_room_at_once(queue))
         return refuse(queue, origin, NOTE_NO_CONSUMER);
     if (UNLIKELY(rules->overflow != OVERFLOW_DROP_HEAD) && queue_refuses(queue, entry.weight)) {

@@ -37,7 +37,8 @@ enum queue_frame {
 enum op_flag {
     OP_IMMEDIATE = 1, /* OP_PUBLISH */
     OP_RESENT = 2,
-    OP_NO_ACK = 1, /* OP_CONSUME, OP_CREDIT and OP_GET */
+    OP_UNTRACKED = 4, /* It was first sent under another session, or none, so a repeat cannot be recognised. */
+    OP_NO_ACK = 1,    /* OP_CONSUME, OP_CREDIT and OP_GET */
     OP_EXCLUSIVE = 2,
     OP_PAUSED = 4,
     OP_AWAITED = 1,   /* OP_CANCEL: the handle will commit an auto-deletion. */

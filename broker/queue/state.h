@@ -69,6 +69,7 @@ struct handle {
     struct group *group; /* NULL once deleted. */
     struct queue *queue; /* Set while the master is on this node. */
     struct wire_end master;
+    uint64_t session; /* Of this node, when it last attached. */
     uint64_t epoch;   /* Of the master that it last knew. */
     bool owes_attach; /* It has dropped ops, so the master may know of consumers that are gone. */
     bool failed_over;
