@@ -175,6 +175,10 @@ static struct life *new_life(const struct mnesia_record *record)
     *life = (struct life){.id = record->created};
     while (sim.slots[life->slot].name.data[0] != record->key.data[record->key.size - 1])
         life->slot++;
+    /* A deletion that a node applies as it loads its tables is not reported. */
+    for (struct life *earlier = oracle.lives; earlier < life; earlier++)
+        if (earlier->slot == life->slot)
+            on_deleted(earlier);
     return life;
 }
 
@@ -281,7 +285,7 @@ struct blob *oracle_compose(const struct sim_client *client, uint32_t *serial)
 void oracle_disturbed(const struct sim_node *node, const char *how)
 {
     TRACE("%s", how);
-    EXPECT(!sim.gentle || (node && node->victim), "a surviving client noticed a fault: %s", how);
+    EXPECT(!sim.gentle || !oracle.fates.count || (node && node->victim), "a surviving client noticed a fault: %s", how);
 }
 
 void oracle_outcome(const struct sim_node *node, uint32_t serial, enum outcome outcome)

@@ -115,6 +115,8 @@ static const char *cluster_obstacle(void)
         each_node(other)
             if (other != node && !cluster_link(node->cluster, other->id))
                 return "a link is down";
+        if (cluster_member(node->cluster, node->id)->duty != DUTY_FULL)
+            return "a node has not resumed its duty";
         if (applied && applied != mnesia_applied(cluster_db(node->cluster)))
             return "the tables differ";
         applied = mnesia_applied(cluster_db(node->cluster));
@@ -231,6 +233,7 @@ static void heal_node(struct sim_node *node)
     fake_disk_fail(node->machine.disk, 1, 0, 0);
     if (!node->machine.running)
         sim_node_start(node);
+    cluster_set_duty(node->cluster, DUTY_FULL);
 }
 
 static void take_down(struct sim_node *node)
@@ -284,8 +287,15 @@ static void give_order(void)
         TRACE("moves %.*s to h%zu", SLICE_ARGS(sim.slots[slot].name), heir->index);
         sim.slots[slot].steered = true;
         handle_move(sim_node_find(node, slot), heir->id);
-    } else if (sim_node_serves(node = any_node())) {
+    } else if (sim_node_serves(node = any_node()) && !sim_one_in(3)) {
         sim_node_set_policy(as(node), slot, any_policy());
+    } else if (sim_node_serves(node)) {
+        enum duty duty = sim.gentle || sim_one_in(2) ? DUTY_RESTING : DUTY_LEAVING;
+        as(node);
+        TRACE("takes up duty %d", duty);
+        for (slot = 0; slot < SIM_SLOTS; slot++)
+            sim.slots[slot].steered = true;
+        cluster_set_duty(node->cluster, duty);
     }
 }
 
