@@ -65,6 +65,7 @@ void queue_free(struct queue *queue, bool stopping)
     list_remove(&queue->roll_call);
     ring_deinit(&queue->getters);
     ranges_deinit(&queue->prompt);
+    ranges_deinit(&queue->calm);
     free(queue);
 }
 
@@ -133,7 +134,7 @@ void queue_return(struct queue *queue, struct range ids, bool seen)
         mirror_count_delivery(queue->group, ids.first, ids.last);
     }
     backlog_release(queue->backlog, ids.first, ids.last);
-    queue->calm_head = 0;
+    ranges_deinit(&queue->calm);
     queue_work_soon(queue);
 }
 
@@ -188,7 +189,7 @@ void queue_rules_changed(struct queue *queue)
     if (expires_ms != queue->expires_ms)
         queue_review_use(queue, false);
     queue->expires_ms = expires_ms;
-    queue->calm_head = 0;
+    ranges_deinit(&queue->calm);
     queue_work_soon(queue);
 }
 

@@ -51,7 +51,7 @@ bool queue_drop_spent(struct queue *queue, const struct entry *entry)
 static void on_expiry(struct timer *timer)
 {
     struct queue *queue = CONTAINER_OF(timer, struct queue, expiry);
-    queue->calm_head = 0;
+    ranges_deinit(&queue->calm);
     queue_work_soon(queue);
 }
 
@@ -69,12 +69,15 @@ static void drop_spent_heads(struct queue *queue)
     for (uint64_t from = 1; queue->budget_bytes > 0 && ranges_next(queue->ready, from, &run);) {
         struct entry entry;
         /* Looking again at a head that has been paged out would keep reading it back. */
-        if (run.first != queue->calm_head && backlog_read(queue->backlog, run.first, &entry) == ENTRY_FOUND) {
+        if (!ranges_contain(&queue->calm, run.first) &&
+            backlog_read(queue->backlog, run.first, &entry) == ENTRY_FOUND) {
             if (queue_drop_spent(queue, &entry))
                 continue;
             if (entry.deadline_ms)
                 expire_at(queue, entry.deadline_ms);
-            queue->calm_head = ranges_contain(&queue->prompt, entry.id) ? 0 : entry.id;
+            ranges_remove(&queue->calm, from, entry.id);
+            if (!ranges_contain(&queue->prompt, entry.id))
+                ranges_add(&queue->calm, entry.id, entry.id);
         }
         if (entry_lane(run.first) == ENTRY_LANES - 1)
             return;

@@ -73,7 +73,7 @@ struct queue {
     struct ring getters;
     struct ranges
         prompt;         /* Short-lived entries that had a consumer waiting, and so do not expire on their way to it. */
-    uint64_t calm_head; /* Is known not to be spent until `expiry` runs. */
+    struct ranges calm; /* Heads of lanes that are known not to be spent until `expiry` runs. */
     uint64_t unflushed_bytes;
     uint64_t expires_ms; /* The rule that `lease` was started under. */
     struct timer expiry;
