@@ -51,7 +51,7 @@ static void refuse(struct session *session, enum mnesia_result result)
     struct principal who = session->who;
     uint64_t limit = limit_of(session, session->admitting);
     if (result != MNESIA_CONFLICT || !cluster_session(session->sessions->options.cluster))
-        request_explain(MNESIA_UNAVAILABLE, &error);
+        request_explain(session->sessions->db, MNESIA_UNAVAILABLE, &error);
     else if (session->admitting == QUOTA_VHOST)
         error_set(&error, REPLY_NOT_ALLOWED,
                   "access to vhost '%.*s' refused for user '%.*s': connection limit (%" PRIu64 ") is reached",

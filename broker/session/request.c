@@ -1,6 +1,7 @@
 #include "broker/session/request.h"
 
 #include "broker/session/permits.h"
+#include "mnesia-lite/replica.h"
 
 enum { MAX_ATTEMPTS = 64, RANDOM_NAME_CHARACTERS = 22 };
 
@@ -64,10 +65,12 @@ void request_abandon(struct channel *channel)
     request_succeed(channel);
 }
 
-void request_explain(enum mnesia_result result, struct error *error)
+void request_explain(const struct mnesia *db, enum mnesia_result result, struct error *error)
 {
     if (result == MNESIA_TOO_LARGE)
         error_set(error, REPLY_PRECONDITION_FAILED, "the definition is too large");
+    else if (replica_status(db)->disk_failing)
+        error_set(error, REPLY_INTERNAL_ERROR, "timed out: this node cannot write to its disk, which may be full");
     else
         error_set(error, REPLY_INTERNAL_ERROR, "timed out: this node cannot reach a majority of the cluster");
 }
@@ -85,7 +88,7 @@ static void on_result(struct mnesia_call *call, enum mnesia_result result)
         request_retry(channel);
     } else {
         struct error error;
-        request_explain(result, &error);
+        request_explain(channel->sessions->db, result, &error);
         request_reject(channel, &error);
     }
 }

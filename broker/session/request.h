@@ -43,7 +43,7 @@ MUST_USE bool request_owns(const struct handle *queue, uint64_t claimant, struct
 MUST_USE bool request_may_use(const struct channel *channel, const struct handle *queue, struct error *error);
 
 /* Explains a result other than success or conflict. */
-void request_explain(enum mnesia_result result, struct error *error);
+void request_explain(const struct mnesia *db, enum mnesia_result result, struct error *error);
 
 struct name_room {
     uint8_t bytes[UINT8_MAX];
