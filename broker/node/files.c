@@ -1,5 +1,6 @@
 #include "broker/node/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -113,13 +114,42 @@ int files_lock_directory(const char *path, struct error *error)
     return -1;
 }
 
-static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type, UNUSED struct FTW *place)
+bool files_any_in(const char *directory)
 {
-    return remove(path);
+    DIR *listing = opendir(directory);
+    if (!listing)
+        return false;
+    bool found = false;
+    struct stat status;
+    for (const struct dirent *entry; !found && (entry = readdir(listing));)
+        found = fstatat(dirfd(listing), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode);
+    closedir(listing);
+    return found;
 }
 
-bool files_remove_directory(const char *path, struct error *error)
+bool files_create(const char *path, struct error *error)
 {
-    bool gone = nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT;
-    return (gone && sync_parent(path)) || failed("remove", path, error);
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return (fd < 0 ? errno == EEXIST : close(fd) == 0 && sync_parent(path)) || failed("create", path, error);
+}
+
+bool files_remove(const char *path, struct error *error)
+{
+    return ((unlink(path) == 0 || errno == ENOENT) && sync_parent(path)) || failed("remove", path, error);
+}
+
+static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type, struct FTW *place)
+{
+    return place->level ? remove(path) : 0;
+}
+
+bool files_empty_directory(const char *path, struct error *error)
+{
+    struct buf inside = {0};
+    buf_printf(&inside, "%s/.", path);
+    const char *top = (const char *)inside.data;
+    bool empty = nftw(top, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0 ? sync_parent(top) : errno == ENOENT;
+    empty = empty || failed("empty", path, error);
+    buf_deinit(&inside);
+    return empty;
 }

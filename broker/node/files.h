@@ -17,5 +17,12 @@ MUST_USE bool files_in_home(const char *name, struct buf *out, struct error *err
 /* Creates the directory and its parents, and locks it until the returned descriptor is closed. -1 on failure. */
 int files_lock_directory(const char *path, struct error *error);
 
-/* Removes a directory and all in it, durably. One that is missing counts as removed. */
-MUST_USE bool files_remove_directory(const char *path, struct error *error);
+/* True if the directory exists and has a regular file directly in it. */
+bool files_any_in(const char *directory);
+
+/* Each is durable, and succeeds if there is nothing to do. */
+/* An existing file keeps its contents. */
+MUST_USE bool files_create(const char *path, struct error *error);
+MUST_USE bool files_remove(const char *path, struct error *error);
+/* Keeps the directory itself, which may be a link or a mount point. */
+MUST_USE bool files_empty_directory(const char *path, struct error *error);

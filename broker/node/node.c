@@ -217,18 +217,34 @@ static void on_ready(struct cluster_watcher *watcher, bool ready)
     schedule(node);
 }
 
+/* The marker says that the directory has held a store. The tables would take a new, empty store for a good copy of
+ * each queue, and the other copies would be made to match it. */
+static bool prepare_store(const char *directory, const char *marker, bool wipe, struct error *error)
+{
+    if (wipe)
+        return files_remove(marker, error) && files_empty_directory(directory, error);
+    return access(marker, F_OK) != 0 || files_any_in(directory) ||
+           error_set(error, 0,
+                     "the message store in %s is missing: put it back, or replace this node. On a single node, delete "
+                     "%s to start with empty queues",
+                     directory, marker);
+}
+
 static bool open_store(struct node *node, bool wipe, struct error *error)
 {
-    struct buf directory = {0};
+    struct buf directory = {0}, marker = {0};
     buf_printf(&directory, "%s/messages", settings_text(node->settings, "node.data_dir"));
+    buf_printf(&marker, "%s.expected", (const char *)directory.data);
     struct store_options options = {.directory = (const char *)directory.data,
                                     .segment_bytes = settings_number(node->settings, "store.segment_size"),
                                     .cache_bytes = settings_number(node->settings, "store.cache_size")};
     node->store = NULL;
-    if (!wipe || files_remove_directory(options.directory, error))
+    if (prepare_store(options.directory, (const char *)marker.data, wipe, error))
         node->store = store_open(node->loop, &node->log, &options, error);
+    bool opened = node->store && files_create((const char *)marker.data, error);
     buf_deinit(&directory);
-    return node->store;
+    buf_deinit(&marker);
+    return opened;
 }
 
 static void on_blank(struct cluster_watcher *watcher)

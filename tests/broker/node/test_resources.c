@@ -33,7 +33,8 @@ START_TEST(the_tightest_cgroup_counts)
     write_file(".", "self", "5:cpu:/slice\n4:memory:/docker/abc\n");
     write_file("memory", "memory.limit_in_bytes", "7000\n");
     ck_assert_uint_eq(resources_cgroup_limit("self", "."), 7000);
-    ck_assert(files_remove_directory(root, &error));
+    ck_assert(files_empty_directory(root, &error));
+    ck_assert_int_eq(rmdir(root), 0);
     ck_assert_int_ne(access(root, F_OK), 0);
 }
 
