@@ -4,6 +4,7 @@
 #include "broker/admin/status.h"
 #include "broker/admin/survey.h"
 #include "broker/admin/values.h"
+#include "broker/queue/steering.h"
 
 /* How long the others may take to declare a dead node down. */
 enum { DOWN_PATIENCE_MS = 5000 };
@@ -61,23 +62,16 @@ static const struct member *target(const struct request *request)
 static bool only_on_target(const struct request *request, const struct handle *queue)
 {
     const struct member *member = target(request);
-    struct handle_placement placement;
-    handle_placement(queue, &placement);
-    if (!member || handle_spec(queue)->owner || !placement.count || placement.copies[0].node != member->id)
-        return false;
-    for (size_t i = 1; i < placement.count; i++) {
-        if (placement.copies[i].synchronised)
-            return false;
-    }
-    return true;
+    return member && !handle_spec(queue)->owner && handle_depends_on(queue, member->id);
 }
 
-/* Surveys the queues that would go with the target. A node without a broker knows of none. */
+/* Surveys the queues that would go with the target. Only this node can be asked for counts. A node without a
+ * broker knows of none. */
 static void find_losses(struct request *request, operation_step *next)
 {
     request->broker = request->node->broker;
     if (request->broker && !request_flag(request, "force"))
-        survey_take(request, only_on_target, target(request) && target(request)->session, next);
+        survey_take(request, only_on_target, !request_argument(request, "member"), next);
     else
         next(request);
 }
@@ -89,7 +83,8 @@ static bool refuse_if_losing(struct request *request, const char *way_out)
         return false;
     struct buf lost = {0};
     survey_describe(survey, &lost);
-    request_refuse(request, FAULT_REFUSED, "%s has the only synchronised copy of %s. %s, or add --force to lose them",
+    request_refuse(request, FAULT_REFUSED,
+                   "%s has the only synchronised copy of %s. %s, or add --force to lose that data",
                    target(request) ? target(request)->name : "the node", (const char *)lost.data, way_out);
     buf_deinit(&lost);
     return true;
@@ -159,7 +154,7 @@ static void leave_cluster(struct request *request)
 
 static void depart_unless_losing(struct request *request)
 {
-    if (!refuse_if_losing(request, "Run leave_cluster, which moves them"))
+    if (!refuse_if_losing(request, "Run leave_cluster, which moves queues away first"))
         withdraw_and_depart(request);
 }
 

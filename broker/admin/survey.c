@@ -18,12 +18,28 @@ static void release(void *state)
     free(survey);
 }
 
-static int compare(const void *a, const void *b)
+static bool precedes(const struct probe *a, const struct probe *b)
 {
-    const struct queue_spec *one = handle_spec(((const struct probe *)a)->queue);
-    const struct queue_spec *other = handle_spec(((const struct probe *)b)->queue);
+    const struct queue_spec *one = handle_spec(a->queue), *other = handle_spec(b->queue);
     int order = slice_compare(one->vhost, other->vhost);
-    return order ? order : slice_compare(one->name, other->name);
+    return (order ? order : slice_compare(one->name, other->name)) < 0;
+}
+
+static void swap(struct probe *a, struct probe *b)
+{
+    struct handle *queue = a->queue;
+    a->queue = b->queue;
+    b->queue = queue;
+}
+
+static void sift_down(struct probe *heap, size_t size, size_t at)
+{
+    for (size_t child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && precedes(&heap[child], &heap[child + 1]);
+        if (!precedes(&heap[at], &heap[child]))
+            return;
+        swap(&heap[at], &heap[child]);
+    }
 }
 
 static void on_counts(struct handle_call *call, const struct handle_reply *reply)
@@ -39,40 +55,66 @@ static bool complete(struct request *request)
     return !((const struct survey *)request->state)->waiting;
 }
 
-static void ask(struct request *request)
+static void ask(struct survey *survey, struct probe *probe)
+{
+    struct handle_placement placement;
+    handle_placement(probe->queue, &placement);
+    if (!placement.running)
+        return;
+    survey->waiting++;
+    probe->survey = survey;
+    probe->call.done = on_counts;
+    handle_inspect(probe->queue, false, &probe->call);
+}
+
+/* A heapsort, because it can stop after any step. Each queue is asked as it reaches its place. */
+static void sort_and_ask(struct request *request)
 {
     struct survey *survey = request->state;
-    for (size_t i = 0; i < SURVEY_QUEUES_PER_PASS && survey->asked < survey->count; i++) {
-        struct probe *probe = &survey->probes[survey->asked++];
-        struct handle_placement placement;
-        handle_placement(probe->queue, &placement);
-        if (!placement.running)
+    for (size_t i = 0; i < SURVEY_QUEUES_PER_PASS && survey->unsorted; i++) {
+        if (survey->unheaped) {
+            sift_down(survey->probes, survey->count, --survey->unheaped);
             continue;
-        survey->waiting++;
-        handle_inspect(probe->queue, false, &probe->call);
+        }
+        swap(&survey->probes[0], &survey->probes[--survey->unsorted]);
+        sift_down(survey->probes, survey->unsorted, 0);
+        if (survey->counting)
+            ask(survey, &survey->probes[survey->unsorted]);
     }
-    if (survey->asked < survey->count)
-        request_yield(request, ask);
+    if (survey->unsorted)
+        request_yield(request, sort_and_ask);
     else
         request_await(request, complete, PATIENCE_MS, survey->next);
+}
+
+static void apply_filter(struct request *request)
+{
+    struct survey *survey = request->state;
+    for (size_t i = 0; i < SURVEY_QUEUES_PER_PASS && survey->unfiltered; i++) {
+        struct probe *probe = &survey->probes[--survey->unfiltered];
+        if (handle_deleted(probe->queue) || !survey->filter(request, probe->queue)) {
+            handle_unref(probe->queue);
+            probe->queue = survey->probes[--survey->count].queue;
+        }
+    }
+    survey->unheaped = survey->count / 2;
+    survey->unsorted = survey->count;
+    request_yield(request, survey->unfiltered ? apply_filter : sort_and_ask);
 }
 
 void survey_take(struct request *request, survey_filter *filter, bool counting, operation_step *next)
 {
     if (request->release)
         request->release(request->state);
-    struct survey *survey = request->state = xcalloc(1, sizeof *survey);
+    struct survey *survey = request->state = xmalloc(sizeof *survey);
+    *survey = (struct survey){.filter = filter, .counting = counting, .next = next};
     request->release = release;
     survey->probes = xcalloc(mnesia_count(cluster_db(request->node->cluster), TABLE_QUEUES) + 1, sizeof(struct probe));
     size_t position = 0;
-    for (struct handle *queue; (queue = queues_next(request->broker->queues, &position));) {
-        if (filter(request, queue))
-            survey->probes[survey->count++] =
-                (struct probe){.queue = handle_ref(queue), .call.done = on_counts, .survey = survey};
-    }
-    qsort(survey->probes, survey->count, sizeof(struct probe), compare);
-    survey->next = next;
-    request_yield(request, counting ? ask : next);
+    for (struct handle *queue; (queue = queues_next(request->broker->queues, &position));)
+        survey->probes[survey->count++].queue = handle_ref(queue);
+    survey->unfiltered = survey->count;
+    apply_filter(request);
 }
 
 void survey_describe(const struct survey *survey, struct buf *out)

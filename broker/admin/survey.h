@@ -10,17 +10,21 @@ struct probe {
     struct survey *survey;
 };
 
+typedef bool survey_filter(const struct request *request, const struct handle *queue);
+
 struct survey {
     struct probe *probes; /* By virtual host and name. */
-    size_t count, asked, waiting;
+    size_t count, waiting;
     size_t reported; /* For the user of the survey to keep its place. */
+
+    survey_filter *filter;
+    bool counting;
+    size_t unfiltered, unheaped, unsorted;
     operation_step *next;
 };
 
 /* How many queues a step should deal with in one pass of the loop. */
 enum { SURVEY_QUEUES_PER_PASS = 500 };
-
-typedef bool survey_filter(const struct request *request, const struct handle *queue);
 
 /* A step: makes the request's `state` a survey of the queues that pass the filter. With `counting`, it asks their
  * masters, and waits a few seconds at most. One whose node is known to be down is not waited for. */

@@ -30,6 +30,19 @@ bool handle_stranded(const struct handle *handle)
     return handle->health == GROUP_STRANDED;
 }
 
+bool handle_depends_on(const struct handle *handle, uint64_t node)
+{
+    struct placement placement;
+    group_placement(handle->group, &placement);
+    bool found = false;
+    for (const struct copy *copy = placement.copies; copy < placement.copies + placement.count; copy++) {
+        if (copy->synchronised && copy->node != node && cluster_member(handle->queues->options.cluster, copy->node))
+            return false;
+        found |= copy->synchronised && copy->node == node;
+    }
+    return found;
+}
+
 void handle_force_master(const struct handle *handle, uint64_t node, struct mnesia_txn *txn)
 {
     const struct cluster *cluster = handle->queues->options.cluster;

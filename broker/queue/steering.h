@@ -14,6 +14,9 @@ bool handle_syncs_manually(const struct handle *handle);
 /* True if the master is down and no copy may take over. */
 bool handle_stranded(const struct handle *handle);
 
+/* True if the node has a synchronised copy and no other member has one, whether they are up or down. */
+bool handle_depends_on(const struct handle *handle, uint64_t node);
+
 /* Adds to txn the promotion of the slave on `node`, whatever it lacks. It conflicts if the copies change first.
  * The queue must be stranded, and the node one of those that handle_placement gives as slaves. */
 void handle_force_master(const struct handle *handle, uint64_t node, struct mnesia_txn *txn);

@@ -185,3 +185,45 @@ def test_asynchronous_replication_confirms_without_the_slaves(lab, connect):
     slave.resume()
     master.stop()
     assert bodies(drain(connect(slave), "q")) == ["early"]
+
+
+def test_forgetting_refuses_only_the_last_safe_copy(lab, connect):
+    survivor, master, slave = lab.cluster(3)
+    mirror_everything(master, on_nodes(master, slave))
+    expect_copies(declare(connect(master), name="q"), master, slave)
+    for node in (master, slave):
+        node.pause()
+    for node in (master, slave):
+        node.kill()
+    survivor.ctl("force_boot")
+    survivor.ctl("forget_cluster_node", master.name)
+    assert re.search("'q'.*--force", survivor.refusal("forget_cluster_node", slave.name))
+
+
+def test_a_master_that_lost_its_store_does_not_pass_for_a_good_copy(lab, connect):
+    master, slave = lab.cluster(2)
+    mirror_everything(master)
+    backlog(connect(master), "q")
+    for node in (master, slave):
+        node.kill()
+    store, elsewhere = master.data_dir / "messages", master.dir / "elsewhere"
+    store.rename(elsewhere)
+    store.mkdir()
+    slave.start(wait=False)
+    master.start(wait=False)
+    assert (master.wait_exit(), "is missing" in master.log()) == (1, True)
+    store.rmdir()
+    store.symlink_to(elsewhere)
+    master.start()
+    slave.wait_ready()
+    assert bodies(drain(connect(slave), "q")) == numbered(100)
+    master.ctl("leave_cluster")
+    assert store.is_symlink()
+
+
+def test_a_long_list_is_complete_and_in_order(node):
+    names = [f"q-{n}" for n in range(1500)]
+    node.ctl("add_vhost", "other")
+    queues = [{"vhost": vhost, "name": name, "durable": True} for name in names for vhost in ("/", "other")]
+    node.ctl("import_definitions", "-", input=json.dumps({"queues": queues}))
+    assert node.ctl_json("list_queues") == [{"name": name, "messages": 0} for name in sorted(names)]
