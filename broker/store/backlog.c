@@ -178,14 +178,15 @@ uint64_t backlog_add(struct backlog *backlog, const struct entry *entry)
         page_move(page, POOL_FRESH);
     unsigned at = entry->id % PAGE_IDS;
     bits_add(&page->ready, at);
-    struct slot contents = {
+    struct slot *slot = page_insert(page, at, entry->weight);
+    *slot = (struct slot){
         .deadline_ms = entry->deadline_ms,
         .size = entry->message->size,
         .weight = entry->weight,
         .deliveries = entry->deliveries,
         .flags = (entry->persistent ? SLOT_PERSISTENT : 0U) | (entry->redelivered ? SLOT_REDELIVERED : 0U),
     };
-    page_attach(page, page_insert(page, at, contents), blob_ref(entry->message));
+    page_attach(page, slot, blob_ref(entry->message));
 
     if (entry->persistent) {
         page_write(page, at);

@@ -1,18 +1,46 @@
 #include "broker/store/file.h"
 
+#include <linux/mman.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
-enum { READ_ATTEMPTS = 3 };
+enum { READ_ATTEMPTS = 3, BULK_BYTES = 128 << 10, BULKS_PER_ADVICE = 64 };
 
 void file_init(struct file *file, struct disk *disk)
 {
     *file = (struct file){.disk = disk, .handle = DISK_NO_FILE};
 }
 
+struct file_buffers *file_buffers_new(void)
+{
+    struct file_buffers *buffers = aligned_alloc(sizeof *buffers, sizeof *buffers);
+    if (!buffers)
+        system_failed("aligned_alloc", ENOMEM);
+    return buffers;
+}
+
+void file_init_busy(struct file *file, struct disk *disk, struct file_buffers *buffers, bool writes)
+{
+    file_init(file, disk);
+    file->shared = buffers;
+    file->buffer = writes ? buffers->writing : buffers->reading;
+}
+
+/* The huge page is asked for only once it is worth its memory, and again in case the kernel had none. */
+static void note_transfer(struct file *file, size_t bytes)
+{
+    if (!file->shared || bytes < BULK_BYTES || ++file->bulk_transfers % BULKS_PER_ADVICE)
+        return;
+#ifdef MADV_COLLAPSE
+    (void)madvise(file->shared, sizeof *file->shared, MADV_COLLAPSE);
+#endif
+}
+
 void file_deinit(struct file *file)
 {
     file_close(file);
-    free(file->buffer);
+    if (!file->shared)
+        free(file->buffer);
     file->buffer = NULL;
 }
 
@@ -38,6 +66,7 @@ static int fill_buffer(struct file *file, uint64_t offset, uint64_t end)
 {
     file->buffer_offset = offset - offset % DISK_BLOCK;
     size_t size = min_u64(disk_round_up(end - file->buffer_offset), FILE_BUFFER_BYTES);
+    note_transfer(file, size);
     int status = file->disk->read(file->disk, file->handle, file->buffer_offset, file->buffer, size, &file->buffered);
     if (status)
         file->buffered = 0;
@@ -80,6 +109,7 @@ void file_begin_write(struct file *file, uint64_t offset)
 
 static void write_buffer(struct file *file)
 {
+    note_transfer(file, file->buffered);
     if (!file->write_status && file->buffered)
         file->write_status =
             file->disk->write(file->disk, file->handle, file->buffer_offset, file->buffer, file->buffered);

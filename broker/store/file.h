@@ -11,6 +11,14 @@ enum {
     FILE_BUFFER_BYTES = 1 << 20,
 };
 
+/* The buffers of the two busy files. Together they can be one huge page, which halves the cost of direct I/O. */
+struct file_buffers {
+    uint8_t writing[FILE_BUFFER_BYTES], reading[FILE_BUFFER_BYTES];
+};
+
+/* Release with free(). */
+struct file_buffers *file_buffers_new(void);
+
 struct file {
     struct disk *disk;
     int handle;
@@ -19,9 +27,13 @@ struct file {
     uint64_t buffer_offset; /* The buffer holds `buffered` bytes that belong at this offset. */
     size_t buffered;
     int write_status;
+    struct file_buffers *shared; /* NULL if the buffer is its own. */
+    unsigned bulk_transfers;
 };
 
 void file_init(struct file *file, struct disk *disk);
+/* Borrows one of the buffers. */
+void file_init_busy(struct file *file, struct disk *disk, struct file_buffers *buffers, bool writes);
 void file_deinit(struct file *file);
 
 /* Closes what was open. The buffer stays. */

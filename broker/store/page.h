@@ -59,18 +59,17 @@ void page_move(struct page *page, enum pool_kind kind);
 /* Makes room for the slots of these ids. */
 void page_widen(struct page *page, struct bits ids);
 
-/* Makes an id resident, without a message. The page must be in a pool, and its `ready` bit already right. */
-static inline struct slot *page_insert(struct page *page, unsigned at, struct slot contents)
+/* Makes an id resident. The page must be in a pool, and its `ready` bit already right. The caller fills the slot, with
+ * this weight and no message. */
+static inline struct slot *page_insert(struct page *page, unsigned at, uint32_t weight)
 {
     if (UNLIKELY(at - page->base >= page->capacity))
         page_widen(page, bits_range(at, at));
     bits_add(&page->resident, at);
-    page->backlog->live_weight += contents.weight;
+    page->backlog->live_weight += weight;
     if (bits_has(&page->ready, at))
-        page->backlog->ready_weight += contents.weight;
-    struct slot *slot = page_slot(page, at);
-    *slot = contents;
-    return slot;
+        page->backlog->ready_weight += weight;
+    return page_slot(page, at);
 }
 
 /* Takes over a reference to the message. */

@@ -61,7 +61,7 @@ struct reader *reader_new(struct store *store)
     struct reader *reader = xcalloc(1, sizeof *reader);
     reader->store = store;
     reader->worker = worker_new(store->loop, "store-read");
-    file_init(&reader->file, store->disk);
+    file_init_busy(&reader->file, store->disk, store->buffers, false);
     list_init(&reader->chores);
     list_init(&reader->loaded);
     list_init(&reader->refused);
@@ -219,7 +219,7 @@ static struct bits unpack_index(struct page *page, const struct piece *piece)
     page_widen(page, index->ids);
     bits_each(at, &index->ids) {
         slots[at].flags |= index->redelivered ? SLOT_REDELIVERED : 0U;
-        page_insert(page, at, slots[at]);
+        *page_insert(page, at, slots[at].weight) = slots[at];
     }
     page_drop_index(page);
     return (struct bits){0};

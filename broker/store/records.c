@@ -185,7 +185,7 @@ static void apply_slots(struct backlog *backlog, struct cursor *c)
     page_move(page, POOL_BARE);
     page_widen(page, ids);
     bits_each(at, &ids)
-        page_insert(page, at, slots[at]);
+        *page_insert(page, at, slots[at].weight) = slots[at];
 }
 
 /* NULL if it is malformed. Stops before the marks. */

@@ -122,6 +122,7 @@ struct store {
     struct loop *loop;
     const struct log *log;
     struct disk *disk, *own_disk;
+    struct file_buffers *buffers;
     char *directory;
     size_t segment_bytes, cache_bytes;
     uint64_t salt; /* Fixed by recovery, so workers may read it. */

@@ -57,6 +57,7 @@ static void store_free(struct store *store)
     segments_deinit(&store->segments);
     segments_deinit(&store->spares);
     disk_free(store->own_disk);
+    free(store->buffers);
     free(store->directory);
     free(store);
 }
@@ -90,6 +91,7 @@ struct store *store_open(struct loop *loop, const struct log *log, const struct 
         .log = log,
         .disk = own_disk ? own_disk : options->disk,
         .own_disk = own_disk,
+        .buffers = file_buffers_new(),
         .directory = xstrdup(options->directory),
         .segment_bytes = options->segment_bytes ? options->segment_bytes : DEFAULT_SEGMENT_BYTES,
         .ticket = 1,
