@@ -82,6 +82,8 @@ struct intake {
         ORIGINS_FOLLOWING, /* The copy lacks nothing that came before, so they follow the stream. */
     } origins;
     uint64_t held, synced, synced_bytes;
+    /* Paging fell behind here. Until this is synced, no more is reported as held, which slows transient publishers. */
+    uint64_t congested;
     uint64_t ticket;     /* Of the writes since the last position. */
     struct ring batches; /* Of struct batch: positions that are not yet synced. */
     struct list waiting; /* In groups.waiting while there are any. */

@@ -181,6 +181,8 @@ bool mirror_may_deliver(struct group *group, uint64_t id, uint32_t ahead)
     struct feeds *feeds = group->feeds;
     if (LIKELY(!feeds))
         return true;
+    if (feeds->awaited && UNLIKELY(group->groups->options.storage->damaged(group->backlog)))
+        return false; /* A slave is about to take over, and has what should go first. */
     struct lane *lane = group_lane(group, entry_lane(id));
     if (UNLIKELY(lane->mark < id + ahead / 2)) {
         lane->mark = id + ahead;

@@ -57,7 +57,7 @@ void intake_acknowledge(struct intake *intake, bool always)
     if (!always || !link)
         return;
     struct buf *out = mirror_frame_begin(link, MIRROR_ACK, group->id, intake->stream);
-    buf_u64(out, intake->held);
+    buf_u64(out, intake->synced < intake->congested ? intake->synced : intake->held);
     buf_u64(out, intake->synced);
     buf_u64(out, intake->synced_bytes);
     link_end(link);
@@ -149,7 +149,10 @@ static bool receive_add(struct group *group, struct cursor *c)
         give_up(group);
         return true;
     }
-    group->intake->ticket = max_u64(group->intake->ticket, storage->add(group->backlog, &entry));
+    uint64_t ticket = storage->add(group->backlog, &entry);
+    group->intake->ticket = max_u64(group->intake->ticket, ticket);
+    if (ticket && !entry.persistent)
+        group->intake->congested = group->intake->held + 1;
     blob_unref(entry.message);
     if (LIKELY(group->intake->origins == ORIGINS_FOLLOWING))
         origins_record(&group->origins, origin, 0);

@@ -21,6 +21,11 @@ static void read_rules(const struct queues *queues, const struct queue_spec *spe
 static void on_loaded(void *owner)
 {
     struct handle *handle = owner;
+    struct backlog *backlog = group_backlog(handle->group);
+    if (backlog_damaged(backlog) && !handle->damage_logged)
+        log_error(handle->queues->options.log, "the copy of %s on this node has lost messages that could not be read",
+                  queues_title(handle->queues, handle));
+    handle->damage_logged = backlog_damaged(backlog);
     group_loaded(handle->group);
     if (handle->queue)
         queue_progressed(handle->queue);

@@ -73,6 +73,7 @@ struct handle {
     uint64_t epoch;   /* Of the master that it last knew. */
     bool owes_attach; /* It has dropped ops, so the master may know of consumers that are gone. */
     bool failed_over;
+    bool damage_logged;
 
     struct ranges held; /* Delivered here, and not yet sent back as settled. */
     uint32_t lease;     /* Holds from before the node lost its session have an older one. */
