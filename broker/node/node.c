@@ -358,7 +358,10 @@ static bool open_base(struct node *node, struct error *error)
     if (!front_init(&node->front, node->settings, error))
         return false;
     node->directory_fd = files_lock_directory(settings_text(node->settings, "node.data_dir"), error);
-    return node->directory_fd >= 0 && ports_free(node, error) &&
+    if (node->directory_fd < 0)
+        return false;
+    alarms_spend_reserve(node->directory_fd);
+    return ports_free(node, error) &&
            cookie_load(settings_text(node->settings, "node.cookie_file"), COOKIE_CREATE, &key, error) &&
            open_store(node, false, error) && open_cluster(node, &key, error);
 }
