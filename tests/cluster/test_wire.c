@@ -32,7 +32,7 @@ END_TEST
 
 START_TEST(a_hello_is_read_whole_or_not_at_all)
 {
-    struct hello sent = {WIRE_PROTOCOL, ROLE_BULK, 2, 3, 4, 5, 6, 7, {"host", 8}}, got;
+    struct hello sent = {WIRE_PROTOCOL, ROLE_DETOUR, 2, 3, 4, 5, 6, 7, {"host", 8}, 9}, got;
     struct buf bytes = {0}, again = {0};
     hello_encode(&sent, &bytes);
     for (size_t size = 0; size < bytes.size; size++)

@@ -312,12 +312,12 @@ static void on_reply(struct handle_call *call, const struct handle_reply *reply)
 
 static void publish(struct world *world, const struct client *client, uint8_t choice)
 {
-    struct blob *message = message_encode(&(struct message){.properties = SLICE("\0\0"),
-                                                            .body = SLICE("body"),
-                                                            .ttl_ms = 5,
-                                                            .priority = choice >> 6,
-                                                            .persistent = choice & 1,
-                                                            .expires = choice & 2});
+    struct blob *message = message_encode(NULL, &(struct message){.properties = SLICE("\0\0"),
+                                                                  .body = SLICE("body"),
+                                                                  .ttl_ms = 5,
+                                                                  .priority = choice >> 6,
+                                                                  .persistent = choice & 1,
+                                                                  .expires = choice & 2});
     ASSERT(message);
     world->unanswered += handle_publish(client->handle, message, choice & 4, &world->publisher, 0) == OUTCOME_PENDING;
     blob_unref(message);
