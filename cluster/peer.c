@@ -61,6 +61,7 @@ static void set_hearing(struct peer *peer, enum hearing hearing)
     if (peer->hearing == hearing)
         return;
     peer->hearing = hearing;
+    peer->hearing_tick = peer->cluster->ticks;
     peer->silent_ticks = 0;
     peer->cluster->report_changed = true;
     cluster_review(peer->cluster);
@@ -430,6 +431,7 @@ void peers_look(const struct cluster *cluster, struct outlook *out)
         uint64_t incarnation = own ? cluster->identity.incarnation : heard ? peer->incarnation : member->incarnation;
         /* A RAM node's vote died with the process that had it. */
         bool voter = replica_votes(cluster->db, member->id) && !(member->ram && incarnation != member->incarnation);
-        view->nodes[i] = (struct view_node){member, own ? &out->own : heard ? &peer->report : NULL, voter};
+        bool newly_heard = heard && cluster->ticks - peer->hearing_tick < SILENCE_TICKS;
+        view->nodes[i] = (struct view_node){member, own ? &out->own : heard ? &peer->report : NULL, voter, newly_heard};
     }
 }

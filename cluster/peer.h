@@ -26,6 +26,7 @@ struct peer {
     uint64_t complaint; /* A hash of the last failure that was logged. */
 
     enum hearing hearing;
+    uint64_t hearing_tick; /* When that last changed. */
     unsigned silent_ticks, bulk_silent_ticks;
     struct report report; /* Valid while it is heard. */
 };

@@ -78,8 +78,7 @@ static void update_profile(struct cluster *cluster)
     submit_own(cluster, txn);
 }
 
-/* A RAM node's vote dies with its process, so it always gives that up. Each node takes its vote back with its next
- * session. */
+/* Each node takes its vote back with its next session. */
 static void close_session(struct cluster *cluster, const struct view *view)
 {
     struct mnesia_txn *txn = census_txn(&cluster->census);
@@ -87,8 +86,8 @@ static void close_session(struct cluster *cluster, const struct view *view)
     bool needs_votes = verdict_stop_needs_votes(view);
     for (size_t i = 0; i < view->count; i++) {
         const struct census_entry *entry = &cluster->census.entries[i];
-        bool own_ram = entry->member.id == view->self && entry->member.ram;
-        if (own_ram || (needs_votes && !verdict_stays(view, &view->nodes[i]))) {
+        bool own = entry->member.id == view->self;
+        if ((own && verdict_stop_yields_vote(view)) || (needs_votes && !verdict_stays(view, &view->nodes[i]))) {
             struct profile profile = entry->profile;
             profile.abstains = true;
             census_put(txn, entry->member.id, &profile);

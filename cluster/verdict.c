@@ -49,9 +49,13 @@ int verdict_spare_voters(const struct view *view)
 bool verdict_down(const struct view *view, const struct member *member)
 {
     size_t accusers = 0;
-    for (size_t i = 0; i < view->count; i++)
-        accusers += view->nodes[i].voter && sighting_of(view->nodes[i].report, member->id).hearing == HEARING_SUSPECT;
-    return accusers >= quorum(view) || incarnation_heard(view, member->id) > member->incarnation;
+    bool newly_heard = false;
+    for (size_t i = 0; i < view->count; i++) {
+        const struct view_node *node = &view->nodes[i];
+        accusers += node->voter && sighting_of(node->report, member->id).hearing == HEARING_SUSPECT;
+        newly_heard |= node->member == member && node->newly_heard;
+    }
+    return (accusers >= quorum(view) && !newly_heard) || incarnation_heard(view, member->id) > member->incarnation;
 }
 
 static size_t members_heard(const struct view *view, const struct report *report)
@@ -105,6 +109,16 @@ bool verdict_disk_stays(const struct view *view)
     for (size_t i = 0; i < view->count; i++)
         if (verdict_stays(view, &view->nodes[i]) && !view->nodes[i].member->ram)
             return true;
+    return false;
+}
+
+bool verdict_stop_yields_vote(const struct view *view)
+{
+    for (size_t i = 0; i < view->count; i++) {
+        const struct view_node *node = &view->nodes[i];
+        if (node->member->ram && (node->member->id == view->self || (node->voter && verdict_disk_stays(view))))
+            return true;
+    }
     return false;
 }
 

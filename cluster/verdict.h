@@ -29,6 +29,7 @@ struct view_node {
     const struct member *member;
     const struct report *report; /* NULL unless it is heard. */
     bool voter;
+    bool newly_heard; /* By this node, so lately that the others may not have linked to it yet. */
 };
 
 struct view {
@@ -44,7 +45,8 @@ bool report_hears(const struct report *report, uint64_t node);
 /* How many more of the voters that this node hears could fail and leave a majority. Negative if there is none. */
 int verdict_spare_voters(const struct view *view);
 
-/* True if a majority of the voters suspect the member, or someone hears a later process than its session's. */
+/* True if a majority of the voters suspect a member that is not newly heard, or someone hears a later process than its
+ * session's. */
 bool verdict_down(const struct view *view, const struct member *member);
 
 /* The voter that hears the most members, if that is more than this node hears. Otherwise zero. */
@@ -59,5 +61,8 @@ enum uptime_verdict verdict_uptime(const struct view *view, uint64_t uptime);
 bool verdict_stays(const struct view *view, const struct view_node *node);
 /* True if that holds of some disk node. */
 bool verdict_disk_stays(const struct view *view);
+/* True if this node is to give up its vote when it stops. A RAM node's dies with it. A disk node that kept its own
+ * would leave the majority resting on RAM voters, whose votes could then not be removed. */
+bool verdict_stop_yields_vote(const struct view *view);
 /* True if this node's stop would cost the majority, and the rest could go on if the absent gave up their votes. */
 bool verdict_stop_needs_votes(const struct view *view);

@@ -58,13 +58,24 @@ static bool change_seat(const struct course *course, struct seat seat)
     return true;
 }
 
-/* RAM voters go before a disk voter does, where the voters in touch allow it. Otherwise they equal the disk voters for
- * one step, which still leaves a disk in every majority. */
+/* True if the voter's log will never be counted on again. */
+static bool lost_for_good(const struct course *course, const struct seat *voter)
+{
+    const struct raft_peer *peer = raft_peer(course->raft, voter->node);
+    if (!peer)
+        return false;
+    return (peer->life && peer->life != voter->life) ||
+           (!wish_for(course, voter->node) && !leader_in_touch(course->raft, peer));
+}
+
+/* RAM voters go before a disk voter does, so that the disk voters stay a majority: otherwise the end of a RAM node's
+ * process would destroy it. Only a disk voter that is lost anyway may go first, and leave the two kinds equal. */
 static bool must_go(const struct course *course, const struct seat *voter)
 {
     if (voter->ram)
         return !stays(course, voter) || course->ram_voters >= course->staying_disk_voters;
-    return !stays(course, voter) && course->disk_voters > max_u64(course->ram_voters, 1);
+    size_t fewest_left = max_u64(course->ram_voters + !lost_for_good(course, voter), 1);
+    return !stays(course, voter) && course->disk_voters > fewest_left;
 }
 
 static bool demote(const struct course *course, bool ram)

@@ -17,7 +17,7 @@ static struct view *stage(struct scene *scene, const char *const *rows, size_t c
     for (size_t i = 0; i < count; i++) {
         struct report *report = &scene->reports[i];
         scene->members[i] = (struct member){.id = i + 1, .incarnation = 1, .session = i + 1};
-        scene->view.nodes[i] = (struct view_node){&scene->members[i], rows[0][i] == 'H' ? report : NULL, true};
+        scene->view.nodes[i] = (struct view_node){&scene->members[i], rows[0][i] == 'H' ? report : NULL, true, false};
         for (const char *mark = rows[i]; *mark; mark++, report->count++) {
             enum hearing hearing = *mark == 'H' ? HEARING_HEARD : *mark == 's' ? HEARING_SUSPECT : HEARING_UNKNOWN;
             report->sightings[report->count] = (struct sighting){report->count + 1, 1, hearing};
@@ -45,6 +45,18 @@ START_TEST(it_takes_a_majority_of_voters_to_declare_a_node_down)
     s.view.nodes[1].voter = false;
     s.view.voters--;
     ck_assert(!verdict_down(&s.view, &s.members[4]));
+}
+END_TEST
+
+START_TEST(voters_get_time_to_link_to_a_newcomer)
+{
+    struct scene s;
+    STAGE(&s, "HHHH", "HHHs", "HHHs", "H??H");
+    s.view.nodes[3].voter = false;
+    s.view.voters--;
+    ck_assert(verdict_down(&s.view, &s.members[3]));
+    s.view.nodes[3].newly_heard = true;
+    ck_assert(!verdict_down(&s.view, &s.members[3]));
 }
 END_TEST
 
@@ -99,6 +111,7 @@ START_TEST(votes_are_given_up_only_where_that_keeps_the_rest_running)
 }
 END_TEST
 
-SUITE("verdict", it_takes_a_majority_of_voters_to_declare_a_node_down, a_later_process_proves_the_earlier_one_dead,
-      leadership_moves_only_to_a_voter_that_hears_more, the_uptime_is_over_only_when_no_process_of_it_can_be_left,
+SUITE("verdict", it_takes_a_majority_of_voters_to_declare_a_node_down, voters_get_time_to_link_to_a_newcomer,
+      a_later_process_proves_the_earlier_one_dead, leadership_moves_only_to_a_voter_that_hears_more,
+      the_uptime_is_over_only_when_no_process_of_it_can_be_left,
       votes_are_given_up_only_where_that_keeps_the_rest_running)

@@ -170,6 +170,19 @@ START_TEST(a_node_that_gave_up_its_vote_may_stop)
     finish(world);
 }
 
+START_TEST(an_absent_disk_voter_keeps_its_vote_while_a_ram_voter_has_one)
+{
+    struct world *world = calm_world(1, "ddr");
+    world_crash(&world->nodes[1], true);
+    world->nodes[1].may_vote = false;
+    world_run(world, PATIENCE_MS);
+    ck_assert_uint_eq(roster_voters(&world->nodes[0].db.raft.journal.roster), 3);
+    world->nodes[1].planned = false;
+    calm_down(world);
+    ck_assert_uint_eq(roster_voters(&world->nodes[0].db.roster), 1);
+    finish(world);
+}
+
 static bool second_is_promoted(struct world *world)
 {
     return roster_voters(&world->nodes[1].db.raft.journal.roster) == 2;
@@ -267,6 +280,7 @@ SUITE("mnesia-lite faults", a_killed_leader_is_replaced_within_50_ms,
       a_reply_waits_for_a_silent_member_but_not_for_a_dead_one,
       a_leader_hands_over_before_it_is_removed_and_load_goes_on, leases_last_through_load_and_failover,
       a_restarted_ram_voter_gets_its_tables_and_vote_back, a_node_that_gave_up_its_vote_may_stop,
+      an_absent_disk_voter_keeps_its_vote_while_a_ram_voter_has_one,
       a_node_knows_that_it_is_needed_before_its_promotion_commits,
       without_a_majority_a_node_has_its_tables_but_does_not_trust_them, nodes_that_return_after_a_force_take_its_tables,
       a_full_disk_on_the_leader_stops_nothing, a_short_absence_costs_entries_and_a_long_one_a_snapshot,

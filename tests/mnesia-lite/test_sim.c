@@ -128,6 +128,7 @@ static void change_plan(struct world *world)
     for (size_t i = 0; changed_type && i < world->size; i++)
         world_link(node, &world->nodes[i], true); /* Nothing from its old life may earn it a vote. */
     node->planned = world_random(world, 4) != 0;
+    world->member_removed |= !node->planned;
     node->may_vote = world_random(world, 3) != 0;
 }
 
@@ -202,7 +203,8 @@ static bool majority_destroyed(const struct world *world)
             alive += seat->life == world->nodes[seat->node - 1].db.raft.ballot.life;
             ram += seat->life && seat->ram;
         }
-        if (alive < roster_majority(roster) && (world->disk_lost || (ram && 2 * ram == roster_voters(roster))))
+        if (alive < roster_majority(roster) &&
+            (world->disk_lost || (world->member_removed && ram && 2 * ram == roster_voters(roster))))
             return true;
     }
     return false;

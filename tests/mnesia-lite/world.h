@@ -43,7 +43,7 @@ struct world {
     unsigned loss_percent, repeat_percent; /* Real links do neither, but the core does not rely on that. */
     struct world_node nodes[WORLD_NODES];
     struct world_wire wires[WORLD_NODES][WORLD_NODES];
-    bool disk_lost;
+    bool disk_lost, member_removed;
     struct audit *audit;
 };
 
