@@ -82,7 +82,6 @@ static void apply_row(struct group *group, const struct mnesia_record *record, c
     group->epoch = placement->epoch;
     group->master = master;
     group->durable = placement->durable;
-    group->mirrored = placement->count > 1;
     follow_copy(group, placement);
 
     bool begins = leads && !group->leading;

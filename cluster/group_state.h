@@ -107,7 +107,7 @@ struct group {
     struct ranges provisional;
     bool marks_known, origins_known, used;
 
-    bool leading, durable, mirrored;
+    bool leading, durable;
     bool quorum, manual_sync, sync_ordered, async_replication;
     uint64_t id_start, id_ceiling; /* Sequences. */
     uint64_t next_position;        /* While there are no feeds. */

@@ -71,6 +71,11 @@ void mirror_yield(struct group *group)
     group->heir = 0;
 }
 
+bool mirror_has_slaves(const struct group *group)
+{
+    return group->feeds;
+}
+
 uint64_t mirror_next_id(struct group *group, uint8_t lane)
 {
     struct lane *state = group_lane(group, lane);

@@ -8,6 +8,8 @@
 #include "cluster/group.h"
 #include "cluster/mirror_origins.h"
 
+bool mirror_has_slaves(const struct group *group);
+
 /* The next id of a lane. Zero if the block is used up, which takes billions of messages without a majority. */
 uint64_t mirror_next_id(struct group *group, uint8_t lane);
 

@@ -171,7 +171,8 @@ static inline void end_turn(struct queue *queue, struct taker *taker)
 static inline void deliver(struct queue *queue, struct taker *taker, const struct entry *entry, bool at_once)
 {
     struct attachment *attachment = taker->attachment;
-    bool settled = at_once && (taker->flags & OP_NO_ACK);
+    /* With slaves, the handle settles it, and so would tell a new master that had not heard of the removal. */
+    bool settled = at_once && (taker->flags & OP_NO_ACK) && !mirror_has_slaves(queue->group);
     blob_ref(entry->message);
     if (settled) {
         queue_remove(queue, (struct range){entry->id, entry->id});
