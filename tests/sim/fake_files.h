@@ -80,16 +80,20 @@ static void store_tables(struct stored_tables *tables, const struct engine_write
 bool table_file_write(struct table_file *file, const struct engine_write *write, struct error *error)
 {
     struct machine *machine = &file->machine;
-    if (!machine->crashing && (!machine->tables_failing || sim_one_in(4)))
+    if (!machine->crashing && (!machine->tables_failing || (!sim.plain && sim_one_in(4))))
         store_tables(&machine->tables, write);
     return !machine->tables_failing || error_set(error, 0, "cannot write the tables");
 }
 
-bool table_file_remove(struct table_file *file, UNUSED struct error *error)
+static void erase_tables(struct stored_tables *tables)
 {
-    struct stored_tables *tables = &file->machine.tables;
     blob_unref(tables->image);
     buf_deinit(&tables->entries);
     *tables = (struct stored_tables){0};
+}
+
+bool table_file_remove(struct table_file *file, UNUSED struct error *error)
+{
+    erase_tables(&file->machine.tables);
     return true;
 }

@@ -197,7 +197,7 @@ static void run_tasks(struct loop *loop)
         CONTAINER_OF(link, struct task, link)->run(CONTAINER_OF(link, struct task, link));
 }
 
-static void machine_pass(struct machine *machine)
+void machine_pass(struct machine *machine)
 {
     struct loop *loop = &machine->loop;
     struct worker *worker;
@@ -242,6 +242,13 @@ void machine_crash(struct machine *machine, bool power_lost)
     }
     fake_disk_die_at(machine->disk, 1);
     machine->crashing = true;
+}
+
+void machine_erase(struct machine *machine)
+{
+    fake_disk_free(machine->disk);
+    erase_tables(&machine->tables);
+    buf_deinit(&machine->identity);
 }
 
 void machine_exit(struct machine *machine)

@@ -1,7 +1,9 @@
 /* Whole nodes in one process: the shipped cluster, tables, mirror groups, queues and store, on simulated machines.
  * docs/guarantees.md says what is checked. One seed decides everything, and TRACE=1 prints the run.
  *
- *   test_cluster_sim.c   the faults, and the recovery that must follow
+ *   test_cluster_sim.c   faults at random
+ *   test_stories.c       faults that chance finds too seldom
+ *   sim_world.c          time, and the recovery that must follow every run
  *   sim_client.c         the load
  *   sim_oracle.c         the promises
  *   sim_node.c           what broker/node does for a real process
@@ -60,6 +62,7 @@ struct sim_client {
     struct ring holds;
     struct handle_call consume, get, purge, other;
     struct mnesia_call declare;
+    uint64_t drained_id;     /* The last that its consumer got while draining. */
     uint64_t declared_after; /* The log index that its node had applied. */
 };
 
@@ -95,7 +98,7 @@ struct sim_node {
 struct sim_slot {
     struct slice name;
     struct buf arguments;
-    bool durable, quorum, bounded;
+    bool durable, quorum, auto_delete;
     bool waived;  /* It has had a policy that trades safety away. */
     bool steered; /* An order or a policy may choose its master. */
 };
@@ -105,13 +108,14 @@ struct sim {
     bool tracing;
     /* One fault at a time, each with a majority and a synchronised copy left, so no surviving client may notice. */
     bool gentle;
+    bool plain; /* Queues are declared on the first node, and messages have no options. */
     size_t node_count;
     struct sim_node nodes[SIM_NODES];
     struct sim_node *current; /* Whose code is running, or NULL. */
     struct sim_slot slots[SIM_SLOTS];
 
     bool cut[SIM_NODES][SIM_NODES]; /* From, to. */
-    uint64_t latency_us, congested_bytes, cache_bytes;
+    uint64_t latency_us, disk_us, congested_bytes, cache_bytes;
     uint32_t spike_one_in, transient_percent, largest_bytes;
 
     bool loaded, draining; /* Clients act at random, or only consume and acknowledge. */
@@ -144,10 +148,12 @@ PRINTF_LIKE(1, 2) _Noreturn void sim_fail(const char *format, ...);
 
 /* fake_process.h */
 void machine_start(struct machine *machine);
+void machine_pass(struct machine *machine);
 /* Lets the workers get part of the way through their jobs, and cuts the process off from its disk and its peers. */
 void machine_crash(struct machine *machine, bool power_lost);
 /* Call once all that the process owned is freed. */
 void machine_exit(struct machine *machine);
+void machine_erase(struct machine *machine);
 
 /* sim_node.c */
 enum sim_policy {
@@ -172,6 +178,33 @@ bool sim_node_serves(const struct sim_node *node);
 struct handle *sim_node_find(const struct sim_node *node, size_t slot);
 void sim_node_set_policy(struct sim_node *node, size_t slot, enum sim_policy policy);
 
+/* sim_world.c. A run is sim_begin, any changes to the settings, sim_form, the faults, and sim_recover. */
+/* Sets up three disk nodes, durable queues and a quick network. */
+void sim_begin(uint64_t seed);
+void sim_form(const enum sim_policy policies[SIM_SLOTS]);
+/* Heals all, demands equal copies, drains every queue, has the oracle account for every message, and frees all. */
+void sim_recover(void);
+/* Starts the nodes that are down, and waits until every queue has the synchronised copies that its policy asks for. */
+void sim_settle(void);
+/* Runs until that time, or until *sign is set. */
+void sim_run_until(uint64_t end_us, const bool *sign);
+void sim_run_for(uint64_t duration_us);
+/* `obstacle` returns NULL once there is none. */
+void sim_await(const char *(*obstacle)(void), uint64_t limit_us);
+/* Lets the test act for a node, whose loop then runs. */
+struct sim_node *sim_as(struct sim_node *node);
+struct sim_node *sim_any_node(void);
+/* The first node that takes itself for the master, or NULL. */
+struct sim_node *sim_master_of(size_t slot);
+void sim_set_cut(const struct sim_node *from, const struct sim_node *to);
+/* Cuts the nodes of a bit mask off from the rest. */
+void sim_partition(uint64_t side, bool outward, bool inward);
+void sim_heal_network(void);
+void sim_heal_node(struct sim_node *node);
+void sim_heal_all(void);
+/* Garbles a confirmed message on the node's disk. */
+void sim_rot_disk(struct sim_node *node);
+
 /* sim_client.c */
 /* Decides how the queue of a slot is declared. */
 void sim_choose_queue(size_t index);
@@ -184,6 +217,7 @@ void sim_client_declare(struct sim_client *client);
 /* Each does nothing if the queue does not exist. The first returns the message's serial, or zero. */
 uint32_t sim_client_publish(struct sim_client *client);
 void sim_client_consume(struct sim_client *client);
+void sim_client_settle_all(struct sim_client *client, enum settlement settlement);
 
 /* sim_oracle.c. Each fails the run if a promise is broken. */
 void oracle_reset(void);
@@ -196,12 +230,11 @@ enum outcome oracle_outcome_of(uint32_t serial);
 /* Returns the message's serial. */
 uint32_t oracle_delivery(const struct sim_client *client, const struct delivery *delivery);
 void oracle_settle(const struct sim_client *client, uint32_t serial, enum settlement settlement);
-/* For a delivery that needs no acknowledgement. */
-void oracle_consume(uint32_t serial);
 void oracle_declared(const struct sim_client *client);
 void oracle_purge(const struct sim_client *client, bool begins);
 void oracle_delete(const struct sim_client *client);
-/* A client was nacked, cancelled, refused or disconnected. */
+/* A request failed, and a client was cancelled or disconnected. */
+void oracle_refusal(const struct sim_client *client, const char *how);
 void oracle_disturbed(const struct sim_node *node, const char *how);
 /* The bytes that mark a message which was confirmed a while ago and is still queued. Empty if none was found. */
 struct slice oracle_pick_stored(void);

@@ -37,8 +37,8 @@ static void take(struct sim_client *client, const struct delivery *delivery, boo
 {
     struct held held = {delivery->hold, oracle_delivery(client, delivery)};
     if (no_ack)
-        oracle_consume(held.serial);
-    else if (sim.draining || client->holds.count >= MOST_HOLDS || sim_one_in(4))
+        oracle_settle(client, held.serial, SETTLE_ACK);
+    else if (sim.draining || client->holds.count >= MOST_HOLDS || (!sim.plain && sim_one_in(4)))
         settle(client, held, SETTLE_ACK);
     else
         *RING_PUSH(&client->holds, struct held) = held;
@@ -48,6 +48,11 @@ static void on_delivery(void *owner, const struct delivery *delivery)
 {
     struct sim_client *client = owner;
     EXPECT(client->consumer && !client->paused && !client->consume.pending, "a delivery came to the wrong consumer");
+    /* Nothing is added or requeued by then, so ids show the order of delivery. */
+    if (sim.draining && client->slot != DEAD_SLOT && !sim.rotten) {
+        EXPECT(delivery->hold.id > client->drained_id, "a queue delivered out of order");
+        client->drained_id = delivery->hold.id;
+    }
     take(client, delivery, client->no_ack);
 }
 
@@ -61,7 +66,7 @@ static void on_cancel(void *owner)
 static bool succeeded(const struct sim_client *client, const struct handle_reply *reply)
 {
     if (reply->error)
-        oracle_disturbed(client->node, reply->error->text);
+        oracle_refusal(client, reply->error->text);
     return !reply->error;
 }
 
@@ -108,8 +113,7 @@ static void close_client(struct sim_client *client)
     handle_abandon(&client->get);
     handle_abandon(&client->purge);
     handle_abandon(&client->other);
-    for (; client->holds.count; ring_pop(&client->holds))
-        settle(client, *RING_AT(&client->holds, struct held, 0), SETTLE_REQUEUE);
+    sim_client_settle_all(client, SETTLE_REQUEUE);
     ring_deinit(&client->holds);
     handle_unref(client->handle);
     client->handle = NULL;
@@ -135,16 +139,15 @@ static void on_declared(struct mnesia_call *call, enum mnesia_result result)
 void sim_choose_queue(size_t index)
 {
     struct sim_slot *slot = &sim.slots[index];
-    static const char names[SIM_SLOTS] = {'D', 'A', 'B'};
-    slot->name = slice_of(&names[index], 1);
     slot->durable = index == DEAD_SLOT || !sim_one_in(6);
     slot->quorum = slot->durable && sim_one_in(6);
+    slot->auto_delete = index == SIM_SLOTS - 1 && !slot->quorum && sim_one_in(5);
     if (slot->quorum)
         table_put_text(&slot->arguments, SLICE("x-queue-type"), SLICE("quorum"));
     else if (sim_one_in(3))
         table_put_integer(&slot->arguments, SLICE("x-max-priority"), 2);
     if (sim_one_in(2))
-        table_put_text(&slot->arguments, SLICE("x-queue-master-locator"), SLICE("random"));
+        table_put_text(&slot->arguments, SLICE("x-queue-leader-locator"), SLICE("random"));
     if (index == DEAD_SLOT) {
         table_put_integer(&slot->arguments, SLICE("x-delivery-limit"), -1);
         return;
@@ -163,7 +166,8 @@ void sim_client_declare(struct sim_client *client)
     const struct sim_slot *slot = &sim.slots[client->slot];
     if (client->declare.pending || look_up(client))
         return;
-    struct queue_spec spec = {SLICE("/"), slot->name, buf_slice(&slot->arguments), .durable = slot->durable};
+    struct queue_spec spec = {SLICE("/"), slot->name, buf_slice(&slot->arguments), .durable = slot->durable,
+                              .auto_delete = slot->auto_delete};
     struct mnesia_txn *txn = mnesia_txn_new();
     struct error error;
     mnesia_put(txn, TABLE_VHOSTS, spec.vhost, SLICE("v"), NULL);
@@ -187,8 +191,9 @@ uint32_t sim_client_publish(struct sim_client *client)
     uint32_t serial = 0;
     if (!look_up(client))
         return 0;
+    bool immediate = !sim.plain && sim_one_in(24);
     struct blob *message = oracle_compose(client, &serial);
-    enum outcome outcome = handle_publish(client->handle, message, false, &node->publisher, serial);
+    enum outcome outcome = handle_publish(client->handle, message, immediate, &node->publisher, serial);
     node->pending++;
     if (outcome != OUTCOME_PENDING)
         on_outcome(&node->publisher, serial, message, outcome);
@@ -200,9 +205,11 @@ void sim_client_consume(struct sim_client *client)
 {
     if (!look_up(client) || client->consumer)
         return;
-    client->no_ack = sim_one_in(6);
+    client->no_ack = sim.plain ? client->no_ack : sim_one_in(6);
+    client->drained_id = 0;
     client->paused = false;
-    struct consumer_options options = {.prefetch = client->no_ack || sim.draining ? 0 : (uint32_t)sim_below(6),
+    struct consumer_options options = {.prefetch =
+                                           client->no_ack || sim.draining || sim.plain ? 0 : (uint32_t)sim_below(6),
                                        .priority = (int32_t)sim_below(2),
                                        .no_ack = client->no_ack,
                                        .owner = client,
@@ -210,6 +217,12 @@ void sim_client_consume(struct sim_client *client)
                                        .on_cancel = on_cancel};
     TRACE("consumes from %.*s, prefetch %u", SLICE_ARGS(sim.slots[client->slot].name), options.prefetch);
     client->consumer = handle_consume(client->handle, &options, &client->consume);
+}
+
+void sim_client_settle_all(struct sim_client *client, enum settlement settlement)
+{
+    for (; client->holds.count; ring_pop(&client->holds))
+        settle(client, *RING_AT(&client->holds, struct held, 0), settlement);
 }
 
 static void change_consumer(struct sim_client *client)

@@ -7,18 +7,19 @@
 
 #include <inttypes.h>
 
-enum { MOST_LIVES = 64, PRIORITIES = 3, TAG_BYTES = 12, BODY_BYTES = 8192 };
+enum { MOST_LIVES = 128, PRIORITIES = 3, TAG_BYTES = 12, BODY_BYTES = 8192 };
 
 /* A queue from its declaration to its deletion. */
 struct life {
     uint64_t id;
     size_t slot;
     struct placement row;
-    uint64_t version, row_seen_us, created_index;
-    uint64_t led_epoch; /* The highest whose master has begun to act. */
-    unsigned purges;    /* That may yet take effect. */
-    bool forgetful;     /* A master has lacked the record of which requests were acted on. */
-    bool doomed, gone;  /* A client has asked for its deletion, and that has happened. */
+    uint64_t version, row_seen_us;
+    uint64_t quorate_us; /* When a majority of its copies was last known to be synchronised. */
+    uint64_t led_epoch;  /* The highest whose master has begun to act. */
+    unsigned purges;     /* That may yet take effect. */
+    bool forgetful;      /* A master has lacked the record of which requests were acted on. */
+    bool doomed, gone;   /* A client has asked for its deletion, and that has happened. */
 };
 
 struct fate {
@@ -28,7 +29,8 @@ struct fate {
     uint32_t size;
     uint8_t priority;
     bool persistent;
-    uint64_t led_epoch, confirmed_us;
+    bool tracked; /* Its node had a session. */
+    uint64_t led_epoch, published_us, confirmed_us;
     enum outcome outcome;
 
     uint64_t id;                   /* Of its first delivery. */
@@ -157,6 +159,16 @@ static void check_promotion(struct life *life, const struct placement *next)
         excuse(life, false, "no synchronised copy stayed up");
 }
 
+static bool quorate(const struct placement *row)
+{
+    size_t counted = 0, synchronised = 0;
+    for (size_t i = 0; i < row->count; i++) {
+        counted += row->copies[i].counted;
+        synchronised += row->copies[i].synchronised;
+    }
+    return 2 * synchronised > counted;
+}
+
 static void on_deleted(struct life *life)
 {
     if (life->gone)
@@ -175,6 +187,7 @@ static struct life *new_life(const struct mnesia_record *record)
     *life = (struct life){.id = record->created};
     while (sim.slots[life->slot].name.data[0] != record->key.data[record->key.size - 1])
         life->slot++;
+    life->doomed = sim.slots[life->slot].auto_delete;
     /* A deletion that a node applies as it loads its tables is not reported. */
     for (struct life *earlier = oracle.lives; earlier < life; earlier++)
         if (earlier->slot == life->slot)
@@ -199,6 +212,8 @@ static void on_row(UNUSED struct mnesia_subscriber *subscriber, const struct mne
     note_sessions(sim.current->cluster);
     if (before && before->version == life->version && row.epoch != life->row.epoch)
         check_promotion(life, &row);
+    if (life->version && quorate(&life->row))
+        life->quorate_us = sim.now_us;
     life->row = row;
     life->version = after->version;
     life->row_seen_us = sim.now_us;
@@ -267,6 +282,8 @@ struct blob *oracle_compose(const struct sim_client *client, uint32_t *serial)
                           .handle = client->handle,
                           .size = TAG_BYTES + (uint32_t)sim_below(sim_one_in(8) ? sim.largest_bytes : 40),
                           .led_epoch = life->led_epoch,
+                          .published_us = sim.now_us,
+                          .tracked = cluster_session(client->node->cluster) != 0,
                           .excused = life->purges > 0};
     fate->priority = (uint8_t)sim_below(PRIORITIES);
     fate->persistent = sim_below(100) >= sim.transient_percent;
@@ -274,7 +291,7 @@ struct blob *oracle_compose(const struct sim_client *client, uint32_t *serial)
                               .body = body_of(*serial, fate->size),
                               .priority = fate->priority,
                               .persistent = fate->persistent,
-                              .expires = client->slot != DEAD_SLOT && sim_one_in(24)};
+                              .expires = client->slot != DEAD_SLOT && !sim.plain && sim_one_in(24)};
     message.ttl_ms = sim_below(300);
     fate->persistent |= sim.slots[life->slot].quorum;
     TRACE("publishes %u to %.*s, %s", *serial, SLICE_ARGS(sim.slots[life->slot].name),
@@ -288,6 +305,13 @@ void oracle_disturbed(const struct sim_node *node, const char *how)
     EXPECT(!sim.gentle || !oracle.fates.count || (node && node->victim), "a surviving client noticed a fault: %s", how);
 }
 
+/* A queue that deletes itself may be gone at any time, though never from under a consumer. */
+void oracle_refusal(const struct sim_client *client, const char *how)
+{
+    if (!sim.slots[client->slot].auto_delete)
+        oracle_disturbed(client->node, how);
+}
+
 void oracle_outcome(const struct sim_node *node, uint32_t serial, enum outcome outcome)
 {
     struct fate *fate = fate_of(serial);
@@ -295,11 +319,15 @@ void oracle_outcome(const struct sim_node *node, uint32_t serial, enum outcome o
     EXPECT(fate->outcome == OUTCOME_PENDING, "message %u had two outcomes", serial);
     fate->outcome = outcome;
     if (outcome != OUTCOME_ACCEPTED) {
-        oracle_disturbed(node, "a publish was refused");
+        if (outcome != OUTCOME_NO_CONSUMER)
+            oracle_refusal(&node->clients[fate->life->slot], "a publish was refused");
         return;
     }
     fate->confirmed_us = sim.now_us;
     sim.confirmed = true;
+    EXPECT(!sim.slots[fate->life->slot].quorum || quorate(&fate->life->row) || sim.rotten ||
+               fate->life->quorate_us >= fate->published_us,
+           "message %u was confirmed by a minority of its quorum queue's copies", serial);
     EXPECT(fate->handle->epoch >= fate->led_epoch || waived(fate->life),
            "message %u was confirmed by a master that had been replaced before it was published", serial);
 }
@@ -319,12 +347,17 @@ static bool overtaken(const struct sim_client *client, const struct life *life)
     return client->handle->epoch < life->row.epoch || cluster_session(node->cluster) <= node->ended_session;
 }
 
+static bool exactly_once(const struct fate *fate)
+{
+    return sim.gentle && fate->tracked && !fate->life->forgetful;
+}
+
 static void check_repeat(const struct sim_client *client, uint32_t serial, const struct delivery *delivery)
 {
     const struct fate *fate = fate_of(serial);
     EXPECT(delivery->redelivered || (!fate->unflagged && overtaken(client, fate->life)),
            "message %u was delivered again without the flag", serial);
-    if (!sim.gentle || fate->life->forgetful)
+    if (!exactly_once(fate))
         return;
     EXPECT(delivery->hold.id == fate->id, "message %u was queued twice", serial);
     EXPECT(!fate->holder || fate->holder->victim || fate->holder->era != fate->holder_era || client->node->victim,
@@ -356,7 +389,7 @@ uint32_t oracle_delivery(const struct sim_client *client, const struct delivery 
         check_repeat(client, serial, delivery);
     if (!fate->id) {
         fate->id = delivery->hold.id;
-        fate->in_order = !waived(life) && ((sim.gentle && !life->forgetful) || !delivery->redelivered);
+        fate->in_order = !waived(life) && (exactly_once(fate) || !delivery->redelivered);
     }
     fate->unflagged |= !delivery->redelivered;
     fate->holder = client->node;
@@ -372,12 +405,6 @@ void oracle_settle(const struct sim_client *client, uint32_t serial, enum settle
     fate->consumed |= settlement == SETTLE_ACK;
     if (settlement != SETTLE_ACK && fate->holder == client->node)
         fate->holder = NULL;
-}
-
-void oracle_consume(uint32_t serial)
-{
-    fate_of(serial)->consumed = true;
-    fate_of(serial)->holder = NULL;
 }
 
 void oracle_declared(const struct sim_client *client)
@@ -425,6 +452,8 @@ void oracle_final(void)
         EXPECT(fate->outcome != OUTCOME_ACCEPTED || fate->consumed || fate->excused || life->gone || waived(life) ||
                    sim.slots[DEAD_SLOT].waived,
                "message %u was confirmed and is lost", serial);
+        EXPECT(fate->outcome != OUTCOME_NO_CONSUMER || !fate->id || !exactly_once(fate),
+               "message %u was both returned and delivered", serial);
         uint64_t *last = &last_ids[life - oracle.lives][fate->publisher->index][entry_lane(fate->id)];
         if (!fate->in_order)
             continue;

@@ -1,0 +1,270 @@
+/* Particular orders of events on simulated nodes. Each ends with sim_recover, so the oracle checks it too. */
+#include "broker/amqp/table.h"
+#include "broker/queue/state.h"
+#include "tests/sim/fake_process.h"
+#include "tests/support/suite.h"
+
+enum { QUEUE = 1 };
+
+static struct sim_node *const first = &sim.nodes[0], *const second = &sim.nodes[1], *const third = &sim.nodes[2];
+
+/* The queue's master is on the first node. */
+static void form(enum sim_policy policy)
+{
+    sim_form((enum sim_policy[]){POLICY_ALL, policy, POLICY_NONE});
+    sim_run_for(SECOND / 4);
+}
+
+static struct sim_client *client(struct sim_node *node)
+{
+    return &sim_as(node)->clients[QUEUE];
+}
+
+static enum outcome publish(struct sim_node *node, uint64_t wait_us)
+{
+    uint32_t serial = sim_client_publish(client(node));
+    sim_run_for(wait_us);
+    return oracle_outcome_of(serial);
+}
+
+static void fill(struct sim_node *node, int count)
+{
+    while (count--)
+        ck_assert_int_eq(publish(node, 5 * MS), OUTCOME_ACCEPTED);
+}
+
+static struct placement row_on(const struct sim_node *node)
+{
+    struct placement row;
+    group_placement(sim_node_find(node, QUEUE)->group, &row);
+    return row;
+}
+
+static size_t synchronised_on(const struct sim_node *node)
+{
+    struct placement row = row_on(node);
+    size_t count = 0;
+    for (size_t i = 0; i < row.count; i++)
+        count += row.copies[i].synchronised;
+    return count;
+}
+
+static void restart_alone(struct sim_node *node)
+{
+    sim_partition(UINT64_C(1) << node->index, true, true);
+    sim_node_crash(node, true);
+    sim_node_start(node);
+    sim_run_for(8 * SECOND);
+    ck_assert(sim_node_serves(node));
+}
+
+START_TEST(a_consumed_message_needs_no_sync_unless_it_is_mirrored)
+{
+    for (int mirrored = 0; mirrored < 2; mirrored++) {
+        sim_begin(1);
+        form(mirrored ? POLICY_ALL : POLICY_NONE);
+        sim_client_consume(client(first));
+        first->machine.stalled_until_us = sim.now_us + SECOND;
+        uint32_t serial = sim_client_publish(client(second));
+        sim_run_for(100 * MS);
+        ck_assert_uint_eq(client(first)->holds.count, 1);
+        ck_assert_int_eq(oracle_outcome_of(serial), OUTCOME_PENDING);
+        sim_client_settle_all(client(first), SETTLE_ACK);
+        sim_run_for(100 * MS);
+        ck_assert_int_eq(oracle_outcome_of(serial), mirrored ? OUTCOME_PENDING : OUTCOME_ACCEPTED);
+        sim_recover();
+    }
+}
+END_TEST
+
+START_TEST(a_node_that_restarts_alone_keeps_a_queue_that_its_tables_lack)
+{
+    sim_begin(1);
+    form(POLICY_NONE);
+    fill(first, 1);
+    oracle_delete(client(first));
+    handle_delete(client(first)->handle, false, false, NULL);
+    sim_run_for(SECOND);
+    sim_client_declare(client(first));
+    sim_run_for(5 * MS);
+    fill(first, 1);
+    restart_alone(first);
+    ck_assert_ptr_null(sim_node_find(first, QUEUE));
+    sim_recover();
+}
+END_TEST
+
+START_TEST(a_master_that_has_forgotten_its_slaves_has_no_rival)
+{
+    sim_begin(1);
+    form(POLICY_NONE);
+    sim_node_set_policy(sim_as(second), QUEUE, POLICY_ALL);
+    first->machine.tables_failing = true;
+    sim_run_for(3 * SECOND);
+    ck_assert_uint_eq(row_on(first).count, 3);
+    restart_alone(first);
+    fill(first, 1);
+    ck_assert_int_eq(publish(second, SECOND), OUTCOME_REFUSED);
+    sim_recover();
+}
+END_TEST
+
+START_TEST(a_link_that_flaps_costs_no_synchronised_copy)
+{
+    sim_begin(1);
+    form(POLICY_MANUAL);
+    for (int i = 0; i < 8; i++) {
+        net_reset_one(&sim_as(first)->machine, second);
+        uint32_t serial = sim_client_publish(client(first));
+        sim_run_for(SECOND);
+        ck_assert_int_eq(oracle_outcome_of(serial), OUTCOME_ACCEPTED);
+        ck_assert_uint_eq(synchronised_on(first), 3);
+    }
+    sim_recover();
+}
+END_TEST
+
+START_TEST(a_slave_that_waits_for_an_order_goes_on_when_the_policy_changes)
+{
+    sim_begin(1);
+    form(POLICY_NONE);
+    fill(first, 3);
+    sim_node_set_policy(sim_as(first), QUEUE, POLICY_MANUAL);
+    sim_run_for(SECOND);
+    ck_assert_uint_eq(synchronised_on(first), 1);
+    sim_node_set_policy(sim_as(first), QUEUE, POLICY_ALL);
+    sim_run_for(SECOND);
+    ck_assert_uint_eq(synchronised_on(first), 3);
+    sim_recover();
+}
+END_TEST
+
+START_TEST(a_move_loses_nothing_under_asynchronous_replication)
+{
+    sim_begin(1);
+    form(POLICY_ASYNC);
+    sim.slots[QUEUE].waived = false;
+    sim.slots[QUEUE].steered = true;
+    sim_set_cut(first, second);
+    fill(first, 3);
+    handle_move(client(first)->handle, second->id);
+    sim_run_for(SECOND / 2);
+    sim_heal_network();
+    sim_run_for(SECOND);
+    ck_assert_ptr_eq(sim_master_of(QUEUE), second);
+    sim_recover();
+}
+END_TEST
+
+START_TEST(a_move_repeats_nothing_to_a_consumer_that_does_not_acknowledge)
+{
+    sim_begin(1);
+    sim.gentle = sim.slots[QUEUE].steered = true;
+    form(POLICY_ALL);
+    fill(first, 1);
+    client(first)->no_ack = true;
+    sim_client_consume(client(first));
+    sim_run_for(5 * MS);
+    for (int i = 0; i < 200; i++) {
+        sim_client_publish(client(first));
+        if (i % 10 == 0 && sim_master_of(QUEUE))
+            handle_move(sim_node_find(sim_as(sim_master_of(QUEUE)), QUEUE), (i % 20 ? first : second)->id);
+        sim_run_for(MS / 4);
+    }
+    sim_recover();
+}
+END_TEST
+
+START_TEST(a_master_that_finds_damage_gives_way_to_a_sound_copy)
+{
+    sim_begin(1);
+    sim.cache_bytes = 1024;
+    form(POLICY_ALL);
+    uint64_t oldest = row_on(first).copies[1].node;
+    fill(first, 40);
+    sim_run_for(SECOND);
+    for (int i = 0; i < 4; i++)
+        sim_rot_disk(first);
+    sim_client_consume(client(third));
+    sim_run_for(SECOND);
+    ck_assert_uint_eq(sim_master_of(QUEUE)->id, oldest);
+    sim_recover();
+}
+END_TEST
+
+START_TEST(after_a_power_cut_the_nodes_may_return_in_any_order)
+{
+    for (size_t last = 0; last < 3; last++) {
+        sim_begin(1 + last);
+        form(POLICY_ALL);
+        fill(second, 5);
+        each_node(node)
+            sim_node_crash(node, true);
+        for (size_t i = 1; i < 3; i++) {
+            sim_node_start(&sim.nodes[(last + i) % 3]);
+            sim_run_for(6 * SECOND);
+        }
+        fill(&sim.nodes[(last + 1) % 3], 1);
+        sim_recover();
+    }
+}
+END_TEST
+
+START_TEST(a_master_that_was_declared_down_cannot_drop_its_slaves)
+{
+    for (uint64_t seed = 1; seed <= 40; seed++) {
+        sim_begin(seed);
+        sim.gentle = true;
+        sim.disk_us = 2 * MS;
+        form(POLICY_ALL);
+        first->victim = first->machine.paused = true;
+        uint32_t serial = sim_client_publish(client(second));
+        while (cluster_member(second->cluster, first->id)->session)
+            sim_run_for(MS / 4);
+        sim_heal_node(first);
+        sim_run_for(SECOND);
+        ck_assert_int_eq(oracle_outcome_of(serial), OUTCOME_ACCEPTED);
+        sim_recover();
+    }
+}
+END_TEST
+
+START_TEST(a_rejected_message_is_flagged_after_a_clean_stop)
+{
+    sim_begin(1);
+    table_put_text(&sim.slots[QUEUE].arguments, SLICE("x-dead-letter-exchange"), SLICE("dead"));
+    form(POLICY_NONE);
+    fill(first, 1);
+    sim_client_consume(client(first));
+    sim_run_for(5 * MS);
+    sim_partition(1, true, true);
+    sim_client_settle_all(client(first), SETTLE_REJECT);
+    sim_node_stop(first);
+    sim_run_for(10 * SECOND);
+    sim_node_start(first);
+    sim_recover();
+}
+END_TEST
+
+START_TEST(nodes_that_stop_together_do_not_pass_a_queue_round_and_round)
+{
+    sim_begin(1);
+    form(POLICY_ALL);
+    fill(first, 1);
+    each_node(node)
+        sim_node_stop(node);
+    sim_run_for(10 * SECOND);
+    sim_settle();
+    ck_assert_uint_le(row_on(first).epoch, 7);
+    sim_recover();
+}
+END_TEST
+
+SUITE("cluster stories", a_consumed_message_needs_no_sync_unless_it_is_mirrored,
+      a_node_that_restarts_alone_keeps_a_queue_that_its_tables_lack,
+      a_master_that_has_forgotten_its_slaves_has_no_rival, a_link_that_flaps_costs_no_synchronised_copy,
+      a_slave_that_waits_for_an_order_goes_on_when_the_policy_changes,
+      a_move_repeats_nothing_to_a_consumer_that_does_not_acknowledge,
+      a_move_loses_nothing_under_asynchronous_replication, a_master_that_finds_damage_gives_way_to_a_sound_copy,
+      after_a_power_cut_the_nodes_may_return_in_any_order, a_master_that_was_declared_down_cannot_drop_its_slaves,
+      a_rejected_message_is_flagged_after_a_clean_stop, nodes_that_stop_together_do_not_pass_a_queue_round_and_round)
