@@ -17,13 +17,13 @@ static struct blob *compose(struct slice headers)
                                            .expiration = SLICE("60"),
                                            .message_id = SLICE("id")},
                       &wire);
-    struct blob *blob = message_encode(&(struct message){.exchange = SLICE("first"),
-                                                         .routing_key = SLICE("key"),
-                                                         .properties = buf_slice(&wire),
-                                                         .blind_keys = SLICE("S\0\0\0\6hidden"),
-                                                         .body = SLICE("body"),
-                                                         .ttl_ms = 60,
-                                                         .expires = true});
+    struct blob *blob = message_encode(NULL, &(struct message){.exchange = SLICE("first"),
+                                                               .routing_key = SLICE("key"),
+                                                               .properties = buf_slice(&wire),
+                                                               .blind_keys = SLICE("S\0\0\0\6hidden"),
+                                                               .body = SLICE("body"),
+                                                               .ttl_ms = 60,
+                                                               .expires = true});
     buf_deinit(&wire);
     return blob;
 }
