@@ -104,14 +104,14 @@ const struct member *cluster_find(UNUSED const struct cluster *cluster, UNUSED c
     return NULL;
 }
 
-struct mnesia_ref cluster_session_ref(UNUSED const struct cluster *cluster)
+struct mnesia_ref cluster_session_ref(const struct cluster *cluster)
 {
-    return (struct mnesia_ref){0};
+    return (struct mnesia_ref){TABLE_SESSIONS, slice_of(&cluster->member.session, sizeof cluster->member.session)};
 }
 
 struct mnesia_ref cluster_uptime_ref(UNUSED const struct cluster *cluster)
 {
-    return (struct mnesia_ref){0};
+    return (struct mnesia_ref){TABLE_VHOSTS, VHOST};
 }
 
 void cluster_watch(struct cluster *cluster, struct cluster_watcher *watcher)
@@ -177,9 +177,40 @@ static void set_linked(struct world *world, bool up)
         TELL(node, on_link, watcher, other(node)->member.id, up)
 }
 
+static void run_tables(struct world *world)
+{
+    struct engine_write write;
+    world->db.raft.now_ms = loop_now_ms(&world->loop);
+    engine_run(&world->db);
+    if (engine_begin_write(&world->db, true, &write))
+        engine_end_write(&world->db, &write, true);
+}
+
+static void on_committed(UNUSED struct mnesia_call *call, enum mnesia_result result)
+{
+    ASSERT(result == MNESIA_OK);
+}
+
+static void commit(struct world *world, struct mnesia_txn *txn)
+{
+    struct mnesia_call call = {.done = on_committed};
+    mnesia_submit(&world->db, txn, MNESIA_WAIT_HERE, &call);
+    while (call.pending) {
+        world->loop.now_ms++;
+        run_tables(world);
+    }
+}
+
 static void toggle_session(struct cluster *node)
 {
-    node->member.session = node->member.session ? 0 : ++node->world->sessions;
+    uint64_t session = node->member.session ? 0 : ++node->world->sessions;
+    struct mnesia_txn *txn = mnesia_txn_new();
+    if (session)
+        mnesia_put(txn, TABLE_SESSIONS, slice_of(&session, sizeof session), SLICE(""), NULL);
+    else
+        mnesia_delete(txn, TABLE_SESSIONS, cluster_session_ref(node).key);
+    commit(node->world, txn);
+    node->member.session = session;
     if (!node->member.session)
         TELL(node, on_session_lost, watcher)
     TELL(node, on_members, watcher)
@@ -212,11 +243,7 @@ static void pass(struct world *world, uint64_t elapsed_ms)
 {
     carry(&world->nodes[0]);
     carry(&world->nodes[1]);
-    struct engine_write write;
-    world->db.raft.now_ms = loop_now_ms(&world->loop);
-    engine_run(&world->db);
-    if (engine_begin_write(&world->db, true, &write))
-        engine_end_write(&world->db, &write, true);
+    run_tables(world);
     fake_loop_pass(&world->loop, elapsed_ms);
 }
 
@@ -487,7 +514,7 @@ static void declare_queues(struct world *world)
         ASSERT(valid);
     }
     buf_deinit(&arguments);
-    mnesia_submit(&world->db, txn, MNESIA_WAIT_HERE, NULL);
+    commit(world, txn);
     settle(world);
     for (struct cluster *node = world->nodes; node < world->nodes + NODES; node++)
         for (size_t i = 0; i < NODES; i++)
@@ -523,12 +550,13 @@ static void open_world(struct world *world)
                                                    .clock_ms = clock_ms});
     engine_found(&world->db);
     for (size_t i = 0; i < NODES; i++) {
-        world->nodes[i] = (struct cluster){
-            .world = world, .member = {.id = i + 1, .incarnation = 1, .session = ++world->sessions, .name = "n"}};
+        world->nodes[i] = (struct cluster){.world = world, .member = {.id = i + 1, .incarnation = 1, .name = "n"}};
         list_init(&world->nodes[i].watchers);
     }
-    for (size_t i = 0; i < NODES; i++)
+    for (size_t i = 0; i < NODES; i++) {
+        toggle_session(&world->nodes[i]);
         open_node(world, i);
+    }
     declare_queues(world);
 }
 
