@@ -81,6 +81,12 @@ uint64_t loop_wall_ms(struct loop *loop)
     return read_clock(loop, CLOCK_REALTIME, &loop->wall_ms);
 }
 
+uint64_t loop_pass_age_ms(struct loop *loop)
+{
+    uint64_t start_ms = loop_now_ms(loop);
+    return read_clock(loop, CLOCK_MONOTONIC, &(uint64_t){0}) - start_ms;
+}
+
 void loop_random(UNUSED struct loop *loop, void *out, size_t size)
 {
     system_random(out, size);

@@ -25,6 +25,8 @@ struct event_base *loop_base(struct loop *loop);
 /* Monotonic time, never zero, and time since 1970. Each is read at most once a pass, after the sleep. */
 uint64_t loop_now_ms(struct loop *loop);
 uint64_t loop_wall_ms(struct loop *loop);
+/* How long ago this pass's loop_now_ms was, by a new reading of the clock. */
+uint64_t loop_pass_age_ms(struct loop *loop);
 
 /* Unpredictable bytes. */
 void loop_random(struct loop *loop, void *out, size_t size);

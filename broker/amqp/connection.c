@@ -46,6 +46,7 @@ static void release(struct connection *conn, void (*close_stream)(struct stream 
     end_session(conn);
     timer_stop(&conn->deadline);
     task_cancel(&conn->wake);
+    task_cancel(&conn->next_turn);
     list_remove(&conn->link);
     close_stream(conn->stream);
     loop_defer(conn->options->loop, &conn->reap, reap);

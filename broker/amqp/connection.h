@@ -46,6 +46,9 @@ struct connection {
     size_t held_bytes;                /* Of all the channels' held frames. */
     size_t gathered_bytes;            /* Of all the channels' unfinished bodies. */
     size_t unread_reply_bytes;        /* Written since the stream became congested, deliveries apart. */
+    uint32_t unclocked_frames;        /* Still to handle before the next look at the clock. */
+    uint64_t turn_pass_ms;            /* The loop's time in the pass of its latest turn. */
+    uint64_t turn_end_ms;             /* The age of that pass at which the turn is over. */
     uint32_t body_frame_left;         /* Of a body frame whose start has been handled. */
     uint16_t body_frame_channel;
 
@@ -58,7 +61,7 @@ struct connection {
     uint8_t silent_ticks;
     uint64_t progress_at_tick;
     struct timer heartbeat, deadline;
-    struct task wake, reap;
+    struct task wake, next_turn, reap;
     struct login login;
     const char *mechanism;
     struct slice name, user, client_properties; /* Owned. */

@@ -11,11 +11,40 @@ enum {
     MAX_UNREAD_REPLY_BYTES = 4 * 1024 * 1024,
     /* A body frame is handled in pieces as it arrives, so that the stream need not keep it. */
     MIN_PIECE_BYTES = 2048,
+    TURN_MS = 10,
+    FRAMES_PER_CLOCK_READING = 64,
 };
 
 bool input_awaits_reader(const struct connection *conn)
 {
     return conn->unread_reply_bytes > MAX_UNREAD_REPLY_BYTES && !conn->ended;
+}
+
+static void on_next_turn(struct task *task)
+{
+    input_wake_starved(CONTAINER_OF(task, struct connection, next_turn));
+}
+
+/* A turn is timed from its first look at the clock, so what others did earlier in the pass does not shorten it. */
+__attribute__((noinline)) static bool turn_is_over(struct connection *conn)
+{
+    struct loop *loop = conn->options->loop;
+    uint64_t age_ms = loop_pass_age_ms(loop);
+    if (conn->turn_pass_ms != loop_now_ms(loop)) {
+        conn->turn_pass_ms = loop_now_ms(loop);
+        conn->turn_end_ms = age_ms + TURN_MS;
+    }
+    bool over = age_ms >= conn->turn_end_ms;
+    conn->unclocked_frames = over ? 0 : FRAMES_PER_CLOCK_READING;
+    if (over)
+        loop_yield(loop, &conn->next_turn, on_next_turn);
+    return over;
+}
+
+/* Ask before each frame that may have a reply. After a yes, input_wake_starved follows. */
+static inline bool must_wait(struct connection *conn)
+{
+    return input_awaits_reader(conn) || (UNLIKELY(!conn->unclocked_frames--) && turn_is_over(conn));
 }
 
 void input_refuse_method(struct connection *conn, struct slice payload)
@@ -62,6 +91,8 @@ static bool handle_connection_method(struct connection *conn, struct slice paylo
     } else if (conn->state != CONNECTION_RUNNING) {
         handshake_step(conn, &method);
     } else if (method.id == CONNECTION_UPDATE_SECRET) {
+        if (must_wait(conn))
+            return false;
         /* A password does not expire, so there is nothing to renew. */
         connection_send(conn, 0, &(struct method){.id = CONNECTION_UPDATE_SECRET_OK});
     } else {
@@ -145,7 +176,7 @@ static inline bool handle_frame(struct connection *conn, const struct frame *fra
 {
     if (UNLIKELY(conn->state != CONNECTION_RUNNING || !for_channel(frame)))
         return handle_other(conn, frame);
-    if (UNLIKELY(input_awaits_reader(conn)))
+    if (UNLIKELY(must_wait(conn)))
         return false;
     struct amqp_channel *ch = conn->recent;
     if (UNLIKELY(!ch || ch->number != frame->channel))
@@ -258,7 +289,7 @@ static void replay(struct amqp_channel *ch)
     struct frame frame;
     while (!ch->request && conn->state == CONNECTION_RUNNING &&
            frame_decode(slice_of(c.at, cursor_left(&c)), UINT32_MAX, &frame) == FRAME_WHOLE) {
-        if (input_awaits_reader(conn) || !amqp_channel_handle(ch, &frame)) {
+        if (must_wait(conn) || !amqp_channel_handle(ch, &frame)) {
             starve(ch);
             break;
         }

@@ -7,6 +7,7 @@
  *   Why a channel cannot go on        Its frames
  *   A request awaits its reply        are held, up to a limit for the connection
  *   The publisher is out of credit    stay unread, which costs no copy
+ *   The connection has had its turn   stay unread until the next pass, since one frame may cost any amount of work
  *   An alarm blocks publishers        are held if the client receives messages, so that its acks can pass them */
 #pragma once
 #include "broker/amqp/connection.h"

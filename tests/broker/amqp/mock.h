@@ -8,6 +8,7 @@
 #include "broker/session/channel.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 enum { MOCK_MAX_MESSAGE_BYTES = 100000, MOCK_FRAME_MAX = 16384 };
@@ -23,6 +24,7 @@ struct session {
     struct session_options options;
     struct list channels;
     bool open, starved, congested;
+    bool laborious;    /* Each publish takes a millisecond. */
     bool slow;         /* Requests are answered only by mock_answer. */
     struct buf events; /* A line for each publish and settlement. */
 };
@@ -258,6 +260,8 @@ bool channel_publish(struct channel *channel, struct blob *message, bool mandato
     struct channel_delivery delivery = {.consumer_tag = SLICE("name"), .tag = 1};
     bool whole = message_decode(blob_slice(message), &delivery.message);
     ASSERT(whole && !channel->asked && delivery.message.body.size <= MOCK_MAX_MESSAGE_BYTES);
+    if (channel->session->laborious)
+        usleep(1000);
     mock_note_publish(channel->number, &delivery.message, &channel->session->events);
     if (mandatory)
         channel->ops->on_return(channel->owner, REPLY_NO_ROUTE, &delivery.message);
@@ -303,6 +307,12 @@ bool channel_select_transactions(struct channel *channel, struct error *error)
 #pragma GCC diagnostic pop
 /* NOLINTEND(misc-definitions-in-headers,misc-unused-parameters) */
 
+static inline bool mock_awaits_turn(const struct mock *mock)
+{
+    return !list_empty(&mock->connections) &&
+           list_linked(&CONTAINER_OF(mock->connections.next, struct connection, link)->next_turn.link);
+}
+
 /* Offers the unread input, and runs the loop, until nothing more is taken. Every login succeeds. */
 static inline void mock_run(struct mock *mock)
 {
@@ -321,7 +331,7 @@ static inline void mock_run(struct mock *mock)
             login->done(login, NULL);
         }
         loop_pass(mock->options.loop, 0);
-        again = was_paused && !stream->paused;
+        again = (was_paused && !stream->paused) || mock_awaits_turn(mock);
     }
 }
 

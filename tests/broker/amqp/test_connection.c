@@ -295,9 +295,69 @@ START_TEST(congestion_stops_deliveries_at_once_and_input_only_after_many_replies
 }
 END_TEST
 
+START_TEST(unread_replies_on_channel_zero_stop_input_too)
+{
+    struct mock mock;
+    start(&mock);
+    mock_congest(&mock, true);
+    for (int i = 0; i < 400000; i++)
+        SEND(&mock, 0, .id = CONNECTION_UPDATE_SECRET);
+    mock_run(&mock);
+    ck_assert(mock.stream.paused);
+    ck_assert_uint_lt(mock.stream.output.size, 4500000);
+    mock_congest(&mock, false);
+    ck_assert_uint_eq(mock.stream.input.size, 0);
+    mock_deinit(&mock);
+}
+END_TEST
+
+struct reading {
+    struct task task;
+    struct stream *stream;
+};
+
+static void read_in_pass(struct task *task)
+{
+    struct stream *stream = CONTAINER_OF(task, struct reading, task)->stream;
+    buf_drop(&stream->input, stream->ops->on_data(stream->owner, buf_slice(&stream->input)));
+}
+
+static void expect_several_turns(bool held)
+{
+    const size_t all_events_bytes = 100 * strlen("1 publish k\n");
+    struct mock mock;
+    start(&mock);
+    mock.session.slow = mock.session.laborious = true;
+    if (held)
+        SEND(&mock, 1, .id = QUEUE_DECLARE);
+    for (int i = 0; i < 100; i++)
+        send_empty(&mock, 1, "k");
+    struct reading reading = {.stream = &mock.stream};
+    if (held) {
+        mock_run(&mock);
+        mock_reply(CONTAINER_OF(mock.session.channels.next, struct channel, link));
+    } else {
+        loop_defer(mock.options.loop, &reading.task, read_in_pass);
+    }
+    loop_pass(mock.options.loop, 0);
+    ck_assert_uint_gt(mock.session.events.size, 0);
+    ck_assert_uint_lt(mock.session.events.size, all_events_bytes);
+    mock_run(&mock);
+    ck_assert_uint_eq(mock.session.events.size, all_events_bytes);
+    mock_deinit(&mock);
+}
+
+START_TEST(costly_frames_are_spread_over_several_passes)
+{
+    expect_several_turns(false);
+    expect_several_turns(true);
+}
+END_TEST
+
 SUITE("amqp connection", each_channel_keeps_its_order_however_input_is_cut_and_the_session_stalls,
       input_may_be_cut_at_any_byte, pending_request_holds_up_only_its_own_channel, held_frames_are_bounded,
       channel_can_be_closed_and_opened_again_without_waiting, failed_request_discards_what_was_held_behind_it,
       acks_pass_publishes_only_in_an_alarm_and_outside_transactions, ack_does_not_pass_a_held_command,
       messages_of_a_client_that_left_are_still_published,
-      congestion_stops_deliveries_at_once_and_input_only_after_many_replies)
+      congestion_stops_deliveries_at_once_and_input_only_after_many_replies,
+      unread_replies_on_channel_zero_stop_input_too, costly_frames_are_spread_over_several_passes)
