@@ -1,8 +1,9 @@
 /* Direct exchanges: a hash table from a key to its bindings. */
-#include "broker/routing/index.h"
+#include "broker/routing/visit.h"
 
 struct bucket {
     struct list bindings;
+    uint64_t mark;
     uint8_t key[];
 };
 
@@ -11,7 +12,7 @@ static void direct_bind(void *index, struct binding *binding)
     struct slice key = binding->spec.key;
     struct bucket *bucket = map_get(index, key);
     if (!bucket) {
-        bucket = xmalloc(sizeof *bucket + key.size);
+        bucket = xcalloc(1, sizeof *bucket + key.size);
         list_init(&bucket->bindings);
         memcpy(bucket->key, key.data, key.size);
         map_put(index, slice_of(bucket->key, key.size), bucket);
@@ -33,8 +34,8 @@ static void direct_unbind(void *index, struct binding *binding)
 
 static void direct_match(void *index, struct slice key, struct route *route)
 {
-    const struct bucket *bucket = map_get(index, key);
-    if (bucket)
+    struct bucket *bucket = map_get(index, key);
+    if (bucket && route_first_visit(route, &bucket->mark))
         route_follow_all(route, &bucket->bindings);
 }
 

@@ -5,11 +5,15 @@
  * make it match: all of them for "any", and the least crowded one for "all". A message is compared only with the
  * bindings filed under its own headers. */
 #include "broker/amqp/table.h"
-#include "broker/routing/index.h"
+#include "broker/routing/visit.h"
 
 #include <xxhash.h>
 
-enum { MAX_ARGUMENTS = 1024 };
+enum {
+    MAX_ARGUMENTS = 1024,
+    /* Once finding a message's headers by scanning may have read this much, they are hashed. */
+    MAX_SCANNED_BYTES = 64 * 1024,
+};
 
 struct mode {
     const char *name;
@@ -22,6 +26,7 @@ static const struct mode modes[] = {
 struct shelf {
     struct list anchors;
     size_t count;
+    uint64_t mark;
 };
 
 struct anchor {
@@ -41,6 +46,13 @@ struct matcher {
 struct headers_index {
     struct idmap shelves;      /* By digest. */
     struct list unconditional; /* Bindings that want all of nothing. */
+};
+
+/* One message's headers. */
+struct lookup {
+    struct slice headers;
+    size_t scanned_bytes;
+    struct map by_name; /* To the start of the first field of that name. */
 };
 
 /* NULL if `x-match` is invalid. */
@@ -177,30 +189,55 @@ static void headers_unbind(void *state, struct binding *binding)
         idmap_deinit(&index->shelves);
 }
 
-static bool matches(const struct matcher *matcher, struct slice headers)
+static void hash_headers(struct lookup *lookup)
+{
+    struct cursor c = cursor_over(lookup->headers);
+    struct slice name;
+    struct field value;
+    for (const uint8_t *start = c.at; table_next(&c, &name, &value); start = c.at)
+        if (!map_get(&lookup->by_name, name))
+            map_put(&lookup->by_name, name, (void *)start);
+}
+
+static bool find_header(struct lookup *lookup, struct slice name, struct field *out)
+{
+    struct cursor c = cursor_over(lookup->headers);
+    if (LIKELY(lookup->scanned_bytes <= MAX_SCANNED_BYTES)) {
+        lookup->scanned_bytes += lookup->headers.size;
+    } else {
+        if (!lookup->by_name.count)
+            hash_headers(lookup);
+        const uint8_t *start = map_get(&lookup->by_name, name);
+        if (!start)
+            return false;
+        cursor_skip(&c, (size_t)(start - c.at));
+    }
+    return table_find(cursor_rest(&c), name, out);
+}
+
+static bool matches(const struct matcher *matcher, struct lookup *lookup)
 {
     struct cursor c = cursor_over(matcher->binding->spec.arguments);
     struct slice name;
     struct field wanted;
     struct field found;
     while (next_condition(&c, matcher->mode, &name, &wanted)) {
-        bool met = table_find(headers, name, &found) && (wanted.type == 'V' || field_equal(wanted, found));
+        bool met = find_header(lookup, name, &found) && (wanted.type == 'V' || field_equal(wanted, found));
         if (met == matcher->mode->any)
             return met;
     }
     return !matcher->mode->any;
 }
 
-static void search_shelf(const struct headers_index *index, uint64_t digest, struct route *route)
+static void search_shelf(const struct headers_index *index, uint64_t digest, struct lookup *lookup, struct route *route)
 {
-    const struct shelf *shelf = idmap_get(&index->shelves, digest);
-    if (!shelf)
+    struct shelf *shelf = idmap_get(&index->shelves, digest);
+    if (!shelf || !route_first_visit(route, &shelf->mark))
         return;
     list_each(link, &shelf->anchors) {
         struct matcher *matcher = CONTAINER_OF(link, struct anchor, link)->matcher;
-        if (matcher->mark != route->serial && matches(matcher, route->headers))
+        if (route_first_visit(route, &matcher->mark) && matches(matcher, lookup))
             route_follow(route, matcher->binding);
-        matcher->mark = route->serial;
     }
 }
 
@@ -208,16 +245,19 @@ static void headers_match(void *state, UNUSED struct slice key, struct route *ro
 {
     const struct headers_index *index = state;
     route_follow_all(route, &index->unconditional);
+    struct lookup lookup = {.headers = route->headers};
     struct cursor c = cursor_over(route->headers);
     struct slice name;
     struct field value;
     while (table_next(&c, &name, &value)) {
         uint64_t of_name = name_digest(name);
         uint64_t of_value = value_digest(of_name, value);
-        search_shelf(index, of_name, route);
+        search_shelf(index, of_name, &lookup, route);
         if (of_value != of_name)
-            search_shelf(index, of_value, route);
+            search_shelf(index, of_value, &lookup, route);
     }
+    if (UNLIKELY(lookup.by_name.count))
+        map_deinit(&lookup.by_name);
 }
 
 const struct exchange_type headers_exchange = {

@@ -2,14 +2,13 @@
 #include "broker/amqp/properties.h"
 #include "broker/amqp/table.h"
 #include "broker/queue/handle.h"
-#include "broker/routing/index.h"
+#include "broker/routing/visit.h"
 
 static void reach_queue(struct route *route, struct handle *queue, uint64_t *mark)
 {
     route->matched = true;
-    if (*mark == route->serial)
+    if (!route_first_visit(route, mark))
         return;
-    *mark = route->serial;
     if (UNLIKELY(route->count == route->capacity)) {
         route->capacity = route->capacity ? 2 * route->capacity : 16;
         route->queues = (struct handle **)xrealloc((void *)route->queues, route->capacity * sizeof(struct handle *));
@@ -20,9 +19,8 @@ static void reach_queue(struct route *route, struct handle *queue, uint64_t *mar
 static void reach_exchange(struct route *route, struct exchange *exchange)
 {
     route->matched = true;
-    if (exchange->mark == route->serial)
+    if (!route_first_visit(route, &exchange->mark))
         return;
-    exchange->mark = route->serial;
     exchange->next_waiting = route->waiting;
     route->waiting = exchange;
 }

@@ -2,7 +2,7 @@
  *
  * Matching keeps the set of nodes that the words so far lead to. A node joins that set at most once per word, so the
  * time is at most words x nodes, whatever the patterns. An empty key has no words; "a." has two. */
-#include "broker/routing/index.h"
+#include "broker/routing/visit.h"
 
 struct node {
     struct map words;
@@ -10,6 +10,7 @@ struct node {
     uint64_t step;        /* The last one whose set it joined. */
     struct node *next[2]; /* Links of the sets of odd and even steps. */
     struct list bindings;
+    uint64_t mark; /* Of the last message that followed the bindings: many of its CC keys may lead here. */
     struct node *parent;
     uint8_t word_bytes;
     bool repeats; /* It is a `#`. */
@@ -139,7 +140,8 @@ static void topic_match(void *index, struct slice key, struct route *route)
     }
     trie->step = step;
     for (; set; set = set->next[step & 1])
-        route_follow_all(route, &set->bindings);
+        if (route_first_visit(route, &set->mark))
+            route_follow_all(route, &set->bindings);
 }
 
 const struct exchange_type topic_exchange = {

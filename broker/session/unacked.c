@@ -33,7 +33,8 @@ struct unsettled *unacked_first(const struct unacked *set)
     return set->count ? at(set, 0) : NULL;
 }
 
-struct unsettled *unacked_find(const struct unacked *set, uint64_t tag)
+/* The delivery with this tag, or the hole that it left. NULL if there is neither. */
+static inline struct unsettled *place_of(const struct unacked *set, uint64_t tag)
 {
     if (!set->count)
         return NULL;
@@ -51,7 +52,13 @@ struct unsettled *unacked_find(const struct unacked *set, uint64_t tag)
             high = middle;
     }
     struct unsettled *found = at(set, low);
-    return found->tag == tag && found->queue ? found : NULL;
+    return found->tag == tag ? found : NULL;
+}
+
+struct unsettled *unacked_find(const struct unacked *set, uint64_t tag)
+{
+    struct unsettled *found = place_of(set, tag);
+    return found && found->queue ? found : NULL;
 }
 
 struct unsettled *unacked_next(const struct unacked *set, size_t *position)
@@ -81,18 +88,29 @@ static int by_tag(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+/* Each goes back to its hole. Those whose holes are gone are sorted with the deliveries before them. */
 void unacked_restore(struct unacked *set, struct ring *taken)
 {
-    if (!taken->count)
+    struct ring front = {0}; /* Never popped, so its items are one array. */
+    uint64_t last_tag = 0;
+    for (; taken->count; ring_pop(taken)) {
+        const struct unsettled *delivery = RING_AT(taken, struct unsettled, 0);
+        struct unsettled *hole = place_of(set, delivery->tag);
+        if (hole) {
+            *hole = *delivery;
+            set->count++;
+        } else {
+            *RING_PUSH(&front, struct unsettled) = *delivery;
+            last_tag = max_u64(last_tag, delivery->tag);
+        }
+    }
+    if (!front.count)
         return;
-    size_t count = 0;
-    struct unsettled *all = xcalloc((size_t)set->count + taken->count, sizeof *all);
-    while (set->count)
-        all[count++] = unacked_take(set, unacked_first(set));
-    for (; taken->count; ring_pop(taken))
-        all[count++] = *RING_AT(taken, struct unsettled, 0);
-    qsort(all, count, sizeof *all, by_tag);
-    for (size_t i = 0; i < count; i++)
-        *unacked_add(set) = all[i];
-    free(all);
+    while (set->count && unacked_first(set)->tag < last_tag)
+        *RING_PUSH(&front, struct unsettled) = unacked_take(set, unacked_first(set));
+    qsort(front.items, front.count, sizeof(struct unsettled), by_tag);
+    for (size_t i = front.count; i--; set->count++)
+        *(struct unsettled *)ring_insert(&set->ring, sizeof(struct unsettled), 0) =
+            *RING_AT(&front, struct unsettled, i);
+    ring_deinit(&front);
 }
