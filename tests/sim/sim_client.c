@@ -48,12 +48,12 @@ static void on_delivery(void *owner, const struct delivery *delivery)
 {
     struct sim_client *client = owner;
     EXPECT(client->consumer && !client->paused && !client->consume.pending, "a delivery came to the wrong consumer");
+    take(client, delivery, client->no_ack);
     /* Nothing is added or requeued by then, so ids show the order of delivery. */
     if (sim.draining && client->slot != DEAD_SLOT && !sim.rotten) {
         EXPECT(delivery->hold.id > client->drained_id, "a queue delivered out of order");
         client->drained_id = delivery->hold.id;
     }
-    take(client, delivery, client->no_ack);
 }
 
 static void on_cancel(void *owner)

@@ -155,6 +155,8 @@ static const char *copies_obstacle(void)
     const char *obstacle = queues_obstacle();
     for (size_t slot = 0; !obstacle && slot < SIM_SLOTS; slot++) {
         const struct ranges *wanted = live_on(sim_master_of(slot), slot);
+        if (backlog_ready(group_backlog(sim_node_find(sim_master_of(slot), slot)->group))->count != wanted->count)
+            obstacle = "a message is held by nobody";
         each_node(node) {
             const struct handle *handle = sim_node_find(node, slot);
             const struct ranges *live = live_on(node, slot);
