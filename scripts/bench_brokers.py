@@ -9,10 +9,11 @@ import os
 import platform
 import resource
 import shlex
+import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,6 +96,15 @@ def worker_pid(node: Node) -> int:
     return int((node.dir / "beam.pid").read_text()) if isinstance(node, Rabbit) else pid
 
 
+def checked(output: str) -> Summary:
+    """warren-perf's summary. A message that was lost, repeated or out of order is a failure."""
+    summary: Summary = json.loads(output)
+    for fault in ("duplicated", "out_of_order", "nacked"):
+        if summary[fault]:
+            raise Failure(f"{summary[fault]} messages were {fault.replace('_', ' ')}")
+    return summary
+
+
 @dataclass
 class Brokers:
     """The joined nodes of one product."""
@@ -118,17 +128,23 @@ class Brokers:
         return [str(program("warren-perf")), *uri, "--json", "--timeout", "120", *shlex.split(flags)]
 
     def perf(self, flags: str) -> Summary:
-        """Runs warren-perf to its end. A message that is lost, repeated or out of order is a failure."""
-        summary: Summary = json.loads(output_of(*self._command(flags), "--quiet"))
-        for fault in ("duplicated", "out_of_order", "nacked"):
-            if summary[fault]:
-                raise Failure(f"{summary[fault]} messages were {fault.replace('_', ' ')}")
-        return summary
+        """Runs warren-perf to its end."""
+        return checked(output_of(*self._command(flags), "--quiet"))
+
+    def perf_during(self, flags: str, action: Callable[[], object]) -> Summary:
+        """Runs warren-perf for as long as the action takes."""
+        with self.background(flags) as process:
+            action()
+            process.send_signal(signal.SIGINT)
+            output, complaint = process.communicate()
+        if process.returncode:
+            raise Failure(f"warren-perf exited with {process.returncode}: {complaint.strip()}")
+        return checked(output)
 
     @contextlib.contextmanager
     def background(self, flags: str) -> Iterator[subprocess.Popen[str]]:
         """A warren-perf that has connected, and is killed afterwards."""
-        with subprocess.Popen([*self._command(flags), "--interval", "86400"], stdout=subprocess.DEVNULL,
+        with subprocess.Popen([*self._command(flags), "--interval", "86400"], stdout=subprocess.PIPE,
                               stderr=subprocess.PIPE, text=True) as process:
             try:
                 assert process.stderr
