@@ -254,4 +254,5 @@ bool group_stepping_down(const struct group *group)
 void group_stay(struct group *group)
 {
     group->stepping_down = false;
+    group_review(group);
 }
