@@ -1,4 +1,5 @@
 #include "broker/store/cache.h"
+#include "broker/store/commit.h"
 #include "broker/store/page.h"
 #include "broker/store/reader.h"
 #include "broker/store/records.h"
@@ -163,6 +164,11 @@ static struct page *change_tail(struct backlog *backlog, uint64_t id)
         page_widen(page, bits_range(0, PAGE_IDS - 1));
     }
     return page;
+}
+
+bool backlog_refuses(const struct backlog *backlog)
+{
+    return UNLIKELY(commit_failing(backlog->store->commit)) && cache_must_slow(backlog);
 }
 
 uint64_t backlog_add(struct backlog *backlog, const struct entry *entry)

@@ -32,6 +32,8 @@ void backlog_destroy_unopened(struct store *store);
 bool backlog_damaged(const struct backlog *backlog);
 void backlog_mend(struct backlog *backlog);
 
+/* True while the disk takes nothing and the cache is full. An entry whose ticket fails stays live, so add none now. */
+bool backlog_refuses(const struct backlog *backlog);
 /* Adds a ready entry, whose id is not live, and takes its own reference to the message. Fastest at the end of a lane.
  * Returns the ticket to wait for before vouching for the entry. A transient one gets zero, unless paging has fallen
  * behind and this backlog adds to that: waiting then is what slows its publisher. */

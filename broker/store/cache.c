@@ -101,7 +101,7 @@ bool cache_must_slow(const struct backlog *backlog)
     const struct store *store = backlog->store;
     if (!cache_congested(store))
         return false;
-    bool flowing = backlog->live.count == 1 || is_recent(store, backlog->removed_tick);
+    bool flowing = backlog->live.count <= 1 || is_recent(store, backlog->removed_tick);
     return !flowing || queued_bytes(backlog) > store->cache_bytes / 16 || cache_bytes(store) > 2 * store->cache_bytes;
 }
 

@@ -17,7 +17,7 @@ MUST_USE bool cache_unseal(struct store *store);
 /* Frees the empty pages that were kept in case their queues filled again. */
 void cache_sweep(struct store *store);
 
-/* Whether the publisher of a transient message that was just added must wait for the disk. */
+/* Whether its publishers must wait for the disk, transient or not. */
 bool cache_must_slow(const struct backlog *backlog);
 
 /* Messages are coming faster than the disk takes them. */

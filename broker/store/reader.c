@@ -45,6 +45,7 @@ struct fetch {
 struct reader {
     struct store *store;
     struct worker *worker;
+    struct blob_pool *blobs;
     struct file file;   /* The worker's. */
     struct list chores; /* Pages. */
     unsigned running_chores;
@@ -62,6 +63,7 @@ struct reader *reader_new(struct store *store)
     reader->store = store;
     reader->worker = worker_new(store->loop, "store-read");
     file_init_busy(&reader->file, store->disk, store->buffers, false);
+    reader->blobs = blob_pool_new();
     list_init(&reader->chores);
     list_init(&reader->loaded);
     list_init(&reader->refused);
@@ -89,6 +91,7 @@ void reader_free(struct reader *reader)
     task_cancel(&reader->notify);
     task_cancel(&reader->resume);
     file_deinit(&reader->file);
+    blob_pool_free(reader->blobs);
     free(reader);
 }
 
@@ -366,8 +369,9 @@ static void add_piece(struct fetch *fetch, unsigned at, uint64_t place, uint32_t
 {
     const struct segment *segment = segments_find(&fetch->reader->store->segments, place);
     bool there = segment && BODY_HEADER_BYTES + (uint64_t)size <= segment->end - place;
-    struct blob *bytes = xmalloc(sizeof *bytes + (there ? size : 0));
-    *bytes = (struct blob){.refs = 1, .size = there ? size : 0};
+    struct blob *bytes = blob_from(fetch->reader->blobs, there ? size : 0);
+    if (!bytes)
+        system_failed("malloc", ENOMEM);
     fetch->bytes += MESSAGE_OVERHEAD_BYTES + (uint64_t)bytes->size;
     fetch->pieces[fetch->count++] = (struct piece){place, there ? segment->base : NO_SEGMENT, bytes, 0, at};
 }
