@@ -130,7 +130,7 @@ def test_bench_load_prints_figures_for_each_scenario(lab):
     assert {line.split()[0] for line in done.stdout.splitlines()[1:]} == {
         "idle", "1k-persistent", "1k-transient", "small-persistent", "small-transient", "priorities", "ttl",
         "unconfirmed", "slow-consumer", "mirror-persistent", "mirror-transient", "unacked", "spread", "recovery",
-        "disk", "queues", "connections", "stalled-consumer"}
+        "disk", "queues", "connections", "stalled-consumer", "publishers"}
 
 
 def test_bench_names_its_workloads_when_given_another():
