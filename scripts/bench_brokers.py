@@ -264,3 +264,15 @@ def machine() -> str:
     memory_gb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 1e9
     return (f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}, "
             f"{memory_gb:.0f} GB, Linux {platform.release()}")
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def ratio(unit: str, values: dict[str, float]) -> float | None:
+    """How many times better Warren is than the best other product. With any unit but "/s", less is better."""
+    ours, others = values.get(Product().name), [value for name, value in values.items() if name != Product().name]
+    if not ours or not others:
+        return None
+    return ours / max(others) if unit == "/s" else min(others) / ours

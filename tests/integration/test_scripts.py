@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 from support.nodes import BUILD, CRASH_REPORT, HOST, ROOT, run
@@ -136,3 +137,15 @@ def test_bench_load_prints_figures_for_each_scenario(lab):
 def test_bench_names_its_workloads_when_given_another():
     done = run(ROOT / "scripts/bench", "smal")
     assert done.returncode == 1 and "nothing is named smal; the names are small, " in done.stderr
+
+
+def test_bench_report_compares_with_the_best_peer(tmp_path):
+    def row(unit, *values):
+        names = ("Warren", "RabbitMQ 3", "RabbitMQ 4")
+        return {"unit": unit, "results": {name: {"value": value} for name, value in zip(names, values)}}
+
+    results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
+    results.write_text(json.dumps({"workloads": {"a<b": row("/s", 9000, 100, 300), "start": row("s", 4, 2, 8)}}))
+    table = run(ROOT / "scripts/bench-report", results, "--chart", chart).stdout.splitlines()
+    assert table[2:] == ["| `a<b` | /s | 9,000 | 100 | 300 | 30 |", "| `start` | s | 4 | 2 | 8 | 0.5 |"]
+    assert {"a<b", "30", "start", "0.5"} <= set(ElementTree.parse(chart).getroot().itertext())
