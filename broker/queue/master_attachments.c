@@ -138,7 +138,9 @@ bool attachment_await(struct attachment *attachment, struct wait wait)
         last->ids = (struct range){min_u64(last->ids.first, wait.ids.first), max_u64(last->ids.last, wait.ids.last)};
         return true;
     }
-    *RING_PUSH(&attachment->waits, struct wait) = wait;
+    /* Field by field: a copy of the whole would make every caller build the struct in memory. */
+    *RING_PUSH(&attachment->waits, struct wait) =
+        (struct wait){wait.first, wait.ticket, wait.position, {wait.ids.first, wait.ids.last}, wait.synced};
     attachment_confirm_soon(attachment);
     return true;
 }
