@@ -363,8 +363,8 @@ void attachment_apply(struct attachment *from, const struct op *op)
     } else if (op->kind != OP_DELETE && op->kind != OP_CANCEL) {
         return;
     }
-    /* These must not see what earlier ops of this pass have put over a length limit. */
-    if (UNLIKELY(op->kind == OP_GET || op->kind == OP_CONSUME || op->kind == OP_PURGE))
+    /* These must not overtake the deliveries, drops and dead letters that earlier ops of this pass have made due. */
+    if (UNLIKELY(op->kind >= OP_CREDIT && op->kind <= OP_PURGE))
         queue_work(queue);
     switch (op->kind) {
     case OP_PUBLISH: {
