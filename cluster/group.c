@@ -215,9 +215,7 @@ static void on_link(struct cluster_watcher *watcher, uint64_t node, bool up)
 
 static void on_drain(struct cluster_watcher *watcher, UNUSED uint64_t node)
 {
-    struct groups *groups = CONTAINER_OF(watcher, struct groups, watcher);
-    for (struct list *link; (link = list_pop(&groups->stalled));)
-        feeds_fetch_soon(CONTAINER_OF(link, struct feeds, stalled));
+    feeds_resume(CONTAINER_OF(watcher, struct groups, watcher));
 }
 
 struct groups *groups_new(const struct groups_options *options)
@@ -254,6 +252,7 @@ void groups_free(struct groups *groups)
 {
     mnesia_unsubscribe(&groups->subscriber);
     cluster_unwatch(&groups->watcher);
+    timer_stop(&groups->rest);
     cluster_serve(groups->options.cluster, LINK_MIRROR, NULL, NULL);
     struct group *group;
     for (size_t at = 0; (group = idmap_next(&groups->by_id, &at));) {

@@ -68,7 +68,7 @@ struct feeds {
     struct ring clearances; /* Of struct clearance. */
     struct task flush;
     struct timer watchdog;
-    struct list stalled; /* In groups.stalled while a congested link holds up a fetch. */
+    struct list stalled; /* In groups.stalled while a congested link or a rest holds up a fetch. */
 };
 
 /* A slave's end of the stream. */
@@ -126,6 +126,10 @@ struct groups {
     struct group *recent; /* Frames come in runs for one group. */
     uint32_t streams;
     struct list stalled, waiting;
+    /* Catch-up works in turns, and rests after one if there are publishers to make way for. */
+    uint64_t turn_ends_ms, rest_ends_ms;
+    bool published; /* Since the turn began. */
+    struct timer rest;
     struct mnesia_subscriber subscriber;
     struct cluster_watcher watcher;
 };
@@ -166,6 +170,8 @@ bool feeds_remembered(struct feeds *feeds);
 /* The first closes the open position when the pass ends. The second only gives slaves that are fetching a turn. */
 void feeds_flush_soon(struct feeds *feeds);
 void feeds_fetch_soon(struct feeds *feeds);
+/* Gives every fetch that was held up another turn. */
+void feeds_resume(struct groups *groups);
 void feeds_send_removed(struct feeds *feeds);
 void feed_send_entry(const struct group *group, struct feed *feed, const struct entry *entry, struct origin origin);
 /* True if a slave that is catching up should get no more for now. */

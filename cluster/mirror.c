@@ -106,6 +106,7 @@ static void broadcast(struct feeds *feeds, enum mirror_frame type, size_t count,
 void mirror_add(struct group *group, const struct entry *entry, struct origin origin)
 {
     origins_record(&group->origins, origin, 0);
+    group->groups->published = true;
     struct feeds *feeds = group->feeds;
     if (LIKELY(!feeds))
         return;

@@ -17,6 +17,8 @@ enum {
     REMEMBER_MS = 20,
     FETCH_WINDOW_BYTES = 8 << 20,
     FETCH_PASS_BYTES = 512 << 10,
+    FETCH_TURN_MS = 50,
+    FETCH_REST_MS = 100,
     ENTRY_OVERHEAD_BYTES = 64,
     ASYNC_LIMIT_BYTES = 64 << 20,
 };
@@ -328,7 +330,35 @@ static bool next_missing(const struct group *group, struct feed *feed, uint64_t 
     return false;
 }
 
-/* An acknowledgement, a finished read or a drained link brings the next turn. */
+void feeds_resume(struct groups *groups)
+{
+    for (struct list *link; (link = list_pop(&groups->stalled));)
+        feeds_fetch_soon(CONTAINER_OF(link, struct feeds, stalled));
+}
+
+static void on_rested(struct timer *timer)
+{
+    feeds_resume(CONTAINER_OF(timer, struct groups, rest));
+}
+
+/* Fetching competes with publishers for the processor and the disks. Sharing by time leaves them most of their rate,
+ * whichever of those limits it. */
+static bool resting(struct groups *groups)
+{
+    uint64_t now = loop_now_ms(groups->options.loop);
+    if (now >= groups->rest_ends_ms) {
+        groups->turn_ends_ms = now + FETCH_TURN_MS;
+        groups->rest_ends_ms = groups->turn_ends_ms + FETCH_REST_MS;
+        groups->published = false;
+    }
+    if (now < groups->turn_ends_ms || !groups->published)
+        return false;
+    if (!timer_pending(&groups->rest))
+        timer_start(groups->options.loop, &groups->rest, groups->rest_ends_ms - now, on_rested);
+    return true;
+}
+
+/* An acknowledgement, a finished read, a drained link or the end of a rest brings the next turn. */
 static void fetch(struct group *group, struct feed *feed)
 {
     struct groups *groups = group->groups;
@@ -338,7 +368,7 @@ static void fetch(struct group *group, struct feed *feed)
     while (next_missing(group, feed, &id)) {
         if (!allowed || feed->sent_bytes >= until_bytes || feed_overloaded(feed, FETCH_WINDOW_BYTES))
             return;
-        if (link_congested(feed->link)) {
+        if (link_congested(feed->link) || (!feed->copy.synchronised && resting(groups))) {
             if (!list_linked(&group->feeds->stalled))
                 list_push(&groups->stalled, &group->feeds->stalled);
             return;
