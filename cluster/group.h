@@ -24,6 +24,7 @@ struct group_storage {
     void (*destroy)(struct backlog *backlog);
     bool (*damaged)(const struct backlog *backlog);
     void (*mend)(struct backlog *backlog);
+    bool (*refuses)(const struct backlog *backlog);
     uint64_t (*add)(struct backlog *backlog, const struct entry *entry);
     enum entry_read (*read)(struct backlog *backlog, uint64_t id, struct entry *out);
     void (*count_delivery)(struct backlog *backlog, uint64_t first, uint64_t last);

@@ -144,7 +144,7 @@ static bool receive_add(struct group *group, struct cursor *c)
     if (!cursor_ok(c) || !entry_sequence(entry.id) || entry.id == UINT64_MAX ||
         ranges_contain(storage->live(group->backlog), entry.id))
         return false;
-    entry.message = blob_copy(cursor_rest(c));
+    entry.message = storage->refuses(group->backlog) ? NULL : blob_copy(cursor_rest(c));
     if (!entry.message) {
         give_up(group);
         return true;

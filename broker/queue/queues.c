@@ -54,6 +54,7 @@ static const struct group_storage storage = {
     .destroy = backlog_destroy,
     .damaged = backlog_damaged,
     .mend = backlog_mend,
+    .refuses = backlog_refuses,
     .add = backlog_add,
     .read = backlog_read,
     .count_delivery = backlog_count_delivery,
