@@ -138,6 +138,9 @@ void consumers_discard(struct handle *handle)
 void handle_on_evicted(struct handle *handle, uint32_t id)
 {
     struct consumer *consumer = find(handle, id);
+    /* Tells the master that all it sent to a cancelled consumer has gone back. */
+    if (!consumer)
+        handle_push(handle, (struct op){.kind = OP_CANCEL, .consumer = id});
     if (!consumer || !consumer->rank)
         return;
     struct consumer_options options = consumer->options;

@@ -145,6 +145,27 @@ bool attachment_await(struct attachment *attachment, struct wait wait)
     return true;
 }
 
+/* The next active consumer must not overtake what another node has yet to send back. That node's handle gets this
+ * event after the last delivery, and answers with a second cancel. */
+static void begin_parting(const struct taker *taker)
+{
+    struct attachment *from = taker->attachment;
+    struct queue *queue = from->queue;
+    if (!queue->rules->single_active || from->local || queue->takers.next != &taker->link || queue->parting)
+        return;
+    queue->parting = from;
+    queue->parting_id = taker->id;
+    attachment_tell(from, EVENT_EVICTED, (struct range){taker->id, 0}, OUTCOME_PENDING);
+}
+
+static void end_parting(const struct attachment *from)
+{
+    if (from->queue->parting != from)
+        return;
+    from->queue->parting = NULL;
+    queue_work_soon(from->queue);
+}
+
 /* Forgets all that belongs to one token. The held entries stay. */
 static void reset(struct attachment *attachment)
 {
@@ -158,6 +179,7 @@ static void reset(struct attachment *attachment)
     for (size_t i = 0; i < queue->getters.count; i++)
         if (RING_AT(&queue->getters, struct getter, i)->attachment == attachment)
             RING_AT(&queue->getters, struct getter, i)->attachment = NULL;
+    end_parting(attachment);
     idmap_deinit(&attachment->takers);
     ring_deinit(&attachment->waits);
     task_cancel(&attachment->confirm);
@@ -345,10 +367,13 @@ static void apply_to_taker(struct attachment *from, const struct op *op)
         taker->flags = (uint8_t)((taker->flags & ~OP_PAUSED) | (op->flags & OP_PAUSED));
         taker_review(taker);
     } else if (taker) {
+        begin_parting(taker);
         taker_free(taker);
         queue_review_use(queue, op->flags & OP_AWAITED);
         if (!queue->taker_count)
             mirror_retract_marks(queue->group);
+    } else if (op->kind == OP_CANCEL && op->consumer == queue->parting_id) {
+        end_parting(from);
     }
     if (op->kind == OP_CANCEL && (op->flags & OP_AWAITED))
         queue_answer(from, op->number, queue->sealed ? VERDICT_DOOMED : VERDICT_DONE);

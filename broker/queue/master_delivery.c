@@ -197,7 +197,7 @@ void queue_deliver(struct queue *queue)
 {
     if (UNLIKELY(queue->getters.count))
         serve_getters(queue);
-    while (queue->ready->count && !list_empty(&queue->hungry) && !queue->getters.count) {
+    while (queue->ready->count && !list_empty(&queue->hungry) && !queue->getters.count && !queue->parting) {
         struct taker *taker = hungry_of(queue->hungry.next);
         uint64_t prefetch = taker->terms.prefetch ? taker->terms.prefetch : MARK_AHEAD;
         bool at_once = false;

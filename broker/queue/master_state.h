@@ -70,6 +70,9 @@ struct queue {
 
     struct list attachments, takers;
     uint32_t taker_count;
+    /* The single active consumer that was cancelled, while what was on its way to it may still come back. */
+    struct attachment *parting;
+    uint32_t parting_id;
     struct ring getters;
     struct ranges
         prompt;         /* Short-lived entries that had a consumer waiting, and so do not expire on their way to it. */
