@@ -45,7 +45,7 @@ void origins_record(struct origins *table, struct origin origin, uint8_t verdict
     if (!origin.session)
         return;
     struct origin_record *record = find_or_add(table, origin.session);
-    record->last = origin.number;
+    record->last = max_u64(record->last, origin.number);
     if (LIKELY(!verdict))
         return;
     struct ranges *refused = &record->refused[verdict - 1];

@@ -120,7 +120,7 @@ static void prepare_resend(struct handle *handle, uint64_t session)
     handle->session = session;
     for (size_t i = 0; i < handle->ops.count && op_at(handle, i)->number <= handle->highest_sent; i++) {
         struct op *op = op_at(handle, i);
-        if (op->kind == OP_PUBLISH) {
+        if (op->kind == OP_PUBLISH || op->kind == OP_PURGE) {
             op->flags |= flags;
         } else if (op->kind == OP_SETTLE && op->flags >= SETTLE_REQUEUE) {
             op->kind = OP_NOTHING;

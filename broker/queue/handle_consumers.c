@@ -130,7 +130,7 @@ void consumers_discard(struct handle *handle)
 {
     uint32_t *ids = list_ids(handle);
     for (const uint32_t *id = ids; *id; id++)
-        consumer_free(find(handle, *id));
+        consumer_free(idmap_get(&handle->consumers, *id));
     free(ids);
     idmap_deinit(&handle->consumers);
 }

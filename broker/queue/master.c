@@ -294,13 +294,13 @@ void queue_answer(struct attachment *to, uint64_t number, enum verdict verdict)
     attachment_answer(to, &answer, NULL);
 }
 
-static void purge(struct attachment *from, uint64_t number)
+static void purge(struct attachment *from, uint64_t number, uint8_t flags)
 {
     struct queue *queue = from->queue;
     struct origin origin = {from->session, number};
     struct answer answer = {.number = number};
     uint8_t note;
-    if (!mirror_repeats(queue->group, origin, &note)) {
+    if (!(flags & OP_RESENT) || !mirror_repeats(queue->group, origin, &note)) {
         answer.messages = queue->ready->count;
         for (struct range run; ranges_next(queue->ready, 0, &run);)
             queue_remove(queue, run);
@@ -325,7 +325,7 @@ void queue_request(struct attachment *from, const struct op *op)
 {
     struct queue *queue = from->queue;
     if (op->kind == OP_PURGE) {
-        purge(from, op->number);
+        purge(from, op->number, op->flags);
         return;
     }
     if (op->kind == OP_INSPECT && (op->flags & OP_TOUCH))

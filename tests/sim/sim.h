@@ -108,7 +108,8 @@ struct sim {
     bool tracing;
     /* One fault at a time, each with a majority and a synchronised copy left, so no surviving client may notice. */
     bool gentle;
-    bool plain; /* Queues are declared on the first node, and messages have no options. */
+    size_t letters_slot; /* Where dead letters go. */
+    bool plain;          /* Queues are declared on the first node, and messages have no options. */
     size_t node_count;
     struct sim_node nodes[SIM_NODES];
     struct sim_node *current; /* Whose code is running, or NULL. */

@@ -57,7 +57,7 @@ static size_t route(void *owner, UNUSED struct slice vhost, UNUSED const struct 
                     struct handle *const **targets)
 {
     struct sim_node *node = owner;
-    node->route = sim_node_find(node, DEAD_SLOT);
+    node->route = sim_node_find(node, sim.letters_slot);
     *targets = &node->route;
     return node->route != NULL;
 }

@@ -1,6 +1,7 @@
 /* Particular orders of events on simulated nodes. Each ends with sim_recover, so the oracle checks it too. */
 #include "broker/amqp/table.h"
 #include "broker/queue/state.h"
+#include "broker/store/backlog.h"
 #include "tests/sim/fake_process.h"
 #include "tests/support/suite.h"
 
@@ -246,6 +247,26 @@ START_TEST(a_rejected_message_is_flagged_after_a_clean_stop)
 }
 END_TEST
 
+START_TEST(a_purge_is_not_taken_for_a_repeat_when_a_dead_letter_overtakes_it)
+{
+    sim_begin(1);
+    sim.letters_slot = QUEUE;
+    table_put_text(&sim.slots[QUEUE].arguments, SLICE("x-dead-letter-exchange"), SLICE("dead"));
+    form(POLICY_NONE);
+    fill(first, 1);
+    sim_client_consume(client(first));
+    sim_run_for(5 * MS);
+    consumer_pause(client(first)->consumer, client(first)->paused = true);
+    fill(first, 3);
+    sim_client_settle_all(client(first), SETTLE_REJECT);
+    oracle_purge(client(first), true);
+    handle_purge(client(first)->handle, &client(first)->purge);
+    sim_run_for(SECOND);
+    ck_assert_uint_eq(backlog_live(group_backlog(client(first)->handle->group))->count, 0);
+    sim_recover();
+}
+END_TEST
+
 START_TEST(nodes_that_stop_together_do_not_pass_a_queue_round_and_round)
 {
     sim_begin(1);
@@ -267,4 +288,5 @@ SUITE("cluster stories", a_consumed_message_needs_no_sync_unless_it_is_mirrored,
       a_move_repeats_nothing_to_a_consumer_that_does_not_acknowledge,
       a_move_loses_nothing_under_asynchronous_replication, a_master_that_finds_damage_gives_way_to_a_sound_copy,
       after_a_power_cut_the_nodes_may_return_in_any_order, a_master_that_was_declared_down_cannot_drop_its_slaves,
+      a_purge_is_not_taken_for_a_repeat_when_a_dead_letter_overtakes_it,
       a_rejected_message_is_flagged_after_a_clean_stop, nodes_that_stop_together_do_not_pass_a_queue_round_and_round)
