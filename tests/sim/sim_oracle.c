@@ -302,7 +302,7 @@ struct blob *oracle_compose(const struct sim_client *client, uint32_t *serial)
 void oracle_disturbed(const struct sim_node *node, const char *how)
 {
     TRACE("%s", how);
-    EXPECT(!sim.gentle || !oracle.fates.count || (node && node->victim), "a surviving client noticed a fault: %s", how);
+    EXPECT(!sim.gentle || (node && node->victim), "a surviving client noticed a fault: %s", how);
 }
 
 /* A queue that deletes itself may be gone at any time, though never from under a consumer. */

@@ -191,18 +191,15 @@ static void gentle_fault(void)
     if (sim_one_in(3))
         give_order();
     sim_run_for(sim_below(6 * MS));
-    set_victim(node, true);
-    if (dice < 5) {
+    set_victim(node, dice < 6);
+    if (dice < 5)
         take_down(node);
-    } else if (dice < 6) {
+    else if (dice < 6)
         cut_off(node);
-    } else {
-        struct sim_node *other = sim_any_node();
-        set_victim(other, true);
-        cut_link(node, other);
-    }
+    else
+        cut_link(node, sim_any_node());
     wait_a_while();
-    if (dice < 6 && sim_one_in(2))
+    if (sim_one_in(2))
         probe();
     sim_heal_all();
     sim_clients_hurry(sim_below(10 * MS));
