@@ -267,10 +267,10 @@ __attribute__((noinline)) static void handle_command(struct amqp_channel *ch, co
     struct method method;
     if (ch->state == CHANNEL_AWAITS_CLOSE_OK)
         discard(ch, id);
-    else if (ch->state == CHANNEL_IS_CLOSED && id != CHANNEL_OPEN)
-        connection_fail(ch->conn, REPLY_CHANNEL_ERROR, id, "expected 'channel.open'");
     else if (frame->type != FRAME_METHOD)
         connection_fail(ch->conn, REPLY_UNEXPECTED_FRAME, 0, "expected method frame, got non method frame instead");
+    else if (ch->state == CHANNEL_IS_CLOSED && id != CHANNEL_OPEN)
+        connection_fail(ch->conn, REPLY_CHANNEL_ERROR, id, "expected 'channel.open'");
     else if (!input_decode_method(ch->conn, frame->payload, &method))
         return;
     else if (ch->state == CHANNEL_IS_CLOSED)

@@ -128,7 +128,8 @@ __attribute__((noinline)) static bool handle_other(struct connection *conn, cons
         return handle_connection_method(conn, frame->payload);
     else if (for_channel(frame))
         connection_fail(conn, REPLY_CHANNEL_ERROR, 0, "frame on channel %u before 'connection.open'", frame->channel);
-    else if (frame->type != FRAME_HEARTBEAT && frame->type != FRAME_HEADER && frame->type != FRAME_BODY)
+    else if (frame->type == FRAME_HEARTBEAT ? frame->payload.size > 0
+                                            : frame->type != FRAME_HEADER && frame->type != FRAME_BODY)
         connection_fail(conn, REPLY_FRAME_ERROR, 0, "type %u: unknown_frame", frame->type);
     else if (frame->type != FRAME_HEARTBEAT || frame->channel != 0 || conn->state == CONNECTION_AWAITS_START_OK)
         connection_fail(conn, REPLY_UNEXPECTED_FRAME, 0, "type %u on channel %u", frame->type, frame->channel);

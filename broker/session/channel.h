@@ -106,7 +106,8 @@ MUST_USE bool channel_settle(struct channel *channel, uint64_t tag, bool multipl
 /* Requeues every unacknowledged delivery. */
 void channel_recover(struct channel *channel);
 
-/* Limits the unacknowledged deliveries of each consumer, or with `global` of all together. Zero means no limit. */
+/* Limits the unacknowledged deliveries of each consumer, or with `global` of all together. Zero means no limit.
+ * As in RabbitMQ, the first kind lifts the second. docs/queues.md says when it reaches running consumers. */
 void channel_set_prefetch(struct channel *channel, uint16_t count, bool global);
 /* Stops or restarts deliveries to the channel's consumers. */
 void channel_set_flow(struct channel *channel, bool active);

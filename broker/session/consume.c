@@ -9,6 +9,8 @@
  * consumers. Once this much more has gone out, it pauses all of them. Direct replies cannot wait, and are dropped. */
 enum { STALL_ALL_BYTES = 256 << 10, DROP_REPLIES_BYTES = 64 << 20, FRAMING_BYTES = 64 };
 
+enum { RETUNE_MS = 300 };
+
 static void update_pause(struct subscription *subscription)
 {
     const struct channel *channel = subscription->channel;
@@ -68,19 +70,42 @@ void consume_apply_prefetch(struct channel *channel)
     update_pauses(channel);
 }
 
-void channel_set_prefetch(struct channel *channel, uint16_t count, bool global)
+/* Holds each consumer to the lower of its own limit and `cap`. Zero is no limit. */
+static void cap_consumers(struct channel *channel, uint32_t cap)
 {
-    if (global) {
-        channel->global_prefetch = count;
-        consume_apply_prefetch(channel);
-        return;
-    }
-    channel->prefetch = count;
     list_each(link, &channel->subscriptions) {
         const struct subscription *subscription = CONTAINER_OF(link, struct subscription, link);
+        uint32_t own = subscription->prefetch;
         if (subscription->consumer && !subscription->no_ack)
-            consumer_set_prefetch(subscription->consumer, count);
+            consumer_set_prefetch(subscription->consumer, own && (!cap || own < cap) ? own : cap);
     }
+}
+
+static void retune(struct timer *timer)
+{
+    struct channel *channel = CONTAINER_OF(timer, struct channel, retune);
+    channel->retunes = true;
+    list_each(link, &channel->subscriptions)
+        CONTAINER_OF(link, struct subscription, link)->prefetch = channel->prefetch;
+    cap_consumers(channel, 0);
+}
+
+/* Clients written for RabbitMQ set a limit for the consumer that they start next. Those that follow the specification,
+ * as Celery does for any other product, mean the running ones. Whether a basic.consume follows tells them apart. */
+void channel_set_prefetch(struct channel *channel, uint16_t count, bool global)
+{
+    channel->global_prefetch = global ? count : 0;
+    if (!global) {
+        channel->prefetch = count;
+        if (channel->retunes) {
+            retune(&channel->retune);
+        } else if (!list_empty(&channel->subscriptions)) {
+            cap_consumers(channel, count);
+            if (!timer_pending(&channel->retune))
+                timer_start(channel->sessions->options.loop, &channel->retune, RETUNE_MS, retune);
+        }
+    }
+    consume_apply_prefetch(channel);
 }
 
 void channel_set_flow(struct channel *channel, bool active)
@@ -123,6 +148,11 @@ static void on_delivery(void *owner, const struct delivery *delivery)
     prepare(subscription->channel, subscription->queue, delivery, &out, &scratch);
     if (!subscription->no_ack)
         settle_await(subscription->channel, subscription->queue, delivery->hold, true);
+    if (UNLIKELY(subscription->channel->prefetch_reached)) {
+        /* Consumers resume in order, so those that share a limit take turns. */
+        list_remove(&subscription->link);
+        list_push(&subscription->channel->subscriptions, &subscription->link);
+    }
     hand_over(subscription, &out);
     if (UNLIKELY(scratch.data))
         buf_deinit(&scratch);
@@ -204,6 +234,7 @@ void consume_cancel_all(struct channel *channel, bool await_deletions)
         cancel(subscription, await_deletions && subscription->queue && handle_spec(subscription->queue)->auto_delete);
     }
     map_deinit(&channel->by_tag);
+    timer_stop(&channel->retune);
 }
 
 static void cancel_by_tag(struct channel *channel)
@@ -223,10 +254,15 @@ void channel_cancel(struct channel *channel, struct slice consumer_tag)
 static struct subscription *subscribe(struct channel *channel)
 {
     const struct channel_request *request = channel->request;
+    if (timer_pending(&channel->retune))
+        cap_consumers(channel, 0);
+    timer_stop(&channel->retune);
+    channel->retunes = false;
     struct subscription *subscription = xmalloc(sizeof *subscription);
     *subscription = (struct subscription){.channel = channel,
                                           .tag = slice_copy(request->key),
                                           .arguments = slice_copy(request->arguments),
+                                          .prefetch = channel->prefetch,
                                           .no_ack = request->no_ack,
                                           .exclusive = request->exclusive};
     list_push(&channel->subscriptions, &subscription->link);

@@ -82,12 +82,28 @@ static struct buf *begin_frame(struct link *link, enum frame_kind kind, uint64_t
     return frame;
 }
 
-enum outcome direct_reply_send(struct session *session, const struct blob *blob, const struct message *message)
+static bool find_among(struct slice keys, struct slice *address)
+{
+    for (struct cursor c = cursor_over(keys); keys.size && router_next_key(&c, address);)
+        if (slice_starts_with(*address, SLICE(DIRECT_REPLY_PREFIX)))
+            return true;
+    return false;
+}
+
+bool direct_reply_find_address(const struct message *message, struct slice *address)
+{
+    *address = message->routing_key;
+    return slice_starts_with(*address, SLICE(DIRECT_REPLY_PREFIX)) || find_among(router_copy_keys(message), address) ||
+           find_among(message->blind_keys, address);
+}
+
+enum outcome direct_reply_send(struct session *session, struct slice key, const struct blob *blob,
+                               const struct message *message)
 {
     struct sessions *sessions = session->sessions;
     struct cluster *cluster = sessions->options.cluster;
     struct address address;
-    if (!read_address(message->routing_key, &address))
+    if (!read_address(key, &address))
         return OUTCOME_NO_QUEUE;
     if (address.node == cluster_self(cluster))
         return deliver(find_inbox(sessions, address.token, session->who.vhost), message);

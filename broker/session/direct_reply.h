@@ -26,8 +26,17 @@ void direct_reply_close_inbox(struct channel *channel);
 /* The channel must have an inbox. The result points into *room. */
 struct slice direct_reply_address(const struct channel *channel, struct reply_address *room);
 
-/* Sends a message whose routing key has the prefix. The outcome is never pending. May run on_deliver. */
-enum outcome direct_reply_send(struct session *session, const struct blob *blob, const struct message *message);
+bool direct_reply_find_address(const struct message *message, struct slice *address);
+
+/* Finds the first of a message's routing, CC and BCC keys that has the prefix, if it is for the default exchange. */
+static inline bool direct_reply_addressed(const struct message *message, struct slice *address)
+{
+    return !message->exchange.size && direct_reply_find_address(message, address);
+}
+
+/* The outcome is never pending. May run on_deliver. */
+enum outcome direct_reply_send(struct session *session, struct slice key, const struct blob *blob,
+                               const struct message *message);
 
 /* The step of a request that declares the pseudo-queue or an address, which tells whether the requester is there. */
 void direct_reply_probe(struct channel *channel);

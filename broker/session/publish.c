@@ -10,22 +10,28 @@ static bool must_refuse_unroutable(const struct channel *channel)
     return channel->mode != MODE_PLAIN && !mnesia_current(channel->sessions->db);
 }
 
-void publish_dispatch(struct channel *channel, const struct exchange *exchange, struct blob *blob,
+void publish_dispatch(struct channel *channel, const struct destinations *to, struct blob *blob,
                       const struct message *message, unsigned flags)
 {
     uint64_t token = receipts_open(channel, flags);
-    if (!message->exchange.size && slice_starts_with(message->routing_key, SLICE(DIRECT_REPLY_PREFIX))) {
-        receipts_note(channel, token, blob, direct_reply_send(channel->session, blob, message));
-    } else {
-        struct handle *const *queues = NULL;
-        size_t count = exchange ? router_route(channel->sessions->options.router, exchange, message, &queues) : 0;
-        for (size_t i = 0; i < count; i++)
-            receipts_note(channel, token, blob,
-                          handle_publish(queues[i], blob, flags & PUBLISH_IMMEDIATE, &channel->publisher, token));
-        if (!count && must_refuse_unroutable(channel))
-            receipts_note(channel, token, blob, OUTCOME_REFUSED);
-    }
+    for (size_t i = 0; i < to->count; i++)
+        receipts_note(channel, token, blob,
+                      handle_publish(to->queues[i], blob, flags & PUBLISH_IMMEDIATE, &channel->publisher, token));
+    struct slice address;
+    if (UNLIKELY(direct_reply_addressed(message, &address)))
+        receipts_note(channel, token, blob, direct_reply_send(channel->session, address, blob, message));
+    else if (UNLIKELY(to->in_doubt))
+        receipts_note(channel, token, blob, OUTCOME_REFUSED);
     receipts_close(channel, token, blob);
+}
+
+static struct destinations route(const struct channel *channel, const struct message *message)
+{
+    struct destinations to = {0};
+    if (LIKELY(channel->target.exchange))
+        to.count = router_route(channel->sessions->options.router, channel->target.exchange, message, &to.queues);
+    to.in_doubt = !to.count && must_refuse_unroutable(channel);
+    return to;
 }
 
 /* Leaves the target without an exchange if the publish is to be nacked. */
@@ -82,10 +88,13 @@ bool channel_publish(struct channel *channel, struct blob *message, bool mandato
     bool ok = message_decode(blob_slice(message), &decoded);
     ASSERT(ok);
     ok = may_publish(channel, &decoded, error);
-    if (ok && channel->mode == MODE_TRANSACTION)
-        ok = transaction_add_publish(channel, message, flags, error);
-    else if (ok)
-        publish_dispatch(channel, channel->target.exchange, message, &decoded, flags);
+    if (ok) {
+        struct destinations to = route(channel, &decoded);
+        if (channel->mode == MODE_TRANSACTION)
+            ok = transaction_add_publish(channel, &to, message, flags, error);
+        else
+            publish_dispatch(channel, &to, message, &decoded, flags);
+    }
     blob_unref(message);
     return ok;
 }

@@ -152,7 +152,7 @@ static void visit_consumers(const struct channel *channel, const struct channel_
             .queue = subscription->queue ? handle_spec(subscription->queue)->name : SLICE(DIRECT_REPLY_QUEUE),
             .tag = subscription->tag,
             .arguments = subscription->arguments,
-            .prefetch = channel->prefetch,
+            .prefetch = subscription->prefetch,
             .no_ack = subscription->no_ack,
             .exclusive = subscription->exclusive,
         };

@@ -61,9 +61,12 @@ void settle_await(struct channel *channel, struct handle *queue, struct hold hol
 
 static void carry_out(struct channel *channel, const struct unsettled *delivery, enum settlement settlement)
 {
+    /* First, or this delivery's queue would wake ahead of those whose turn it is. */
+    channel->prefetched -= delivery->prefetched;
+    if (UNLIKELY(channel->prefetch_reached))
+        consume_apply_prefetch(channel);
     handle_settle(delivery->queue, delivery->hold, settlement);
     handle_unref(delivery->queue);
-    channel->prefetched -= delivery->prefetched;
 }
 
 static void settle_one(struct channel *channel, struct unsettled *delivery, enum settlement settlement)
@@ -88,7 +91,6 @@ bool channel_settle(struct channel *channel, uint64_t tag, bool multiple, enum s
     } else {
         settle_one(channel, delivery, settlement);
     }
-    consume_apply_prefetch(channel);
     return true;
 }
 
@@ -98,7 +100,6 @@ void settle_staged(struct channel *channel)
         const struct unsettled *delivery = RING_AT(staged, struct unsettled, 0);
         carry_out(channel, delivery, delivery->settlement);
     }
-    consume_apply_prefetch(channel);
 }
 
 void channel_recover(struct channel *channel)
@@ -107,7 +108,6 @@ void channel_recover(struct channel *channel)
         struct unsettled taken = unacked_take(&channel->unacked, unacked_first(&channel->unacked));
         carry_out(channel, &taken, SETTLE_REQUEUE);
     }
-    consume_apply_prefetch(channel);
 }
 
 void settle_release(struct channel *channel)

@@ -118,6 +118,8 @@ struct channel {
     uint64_t last_tag;
     struct unacked unacked;
     uint32_t prefetch, global_prefetch;
+    struct timer retune; /* Pending while a new `prefetch` may be meant for the next consumer only. */
+    bool retunes;        /* Since its last basic.consume, it has changed the prefetch of running consumers. */
     uint64_t prefetched; /* Unsettled deliveries to consumers. */
     struct timer ack_timer;
     struct list subscriptions, leaving;
@@ -146,6 +148,7 @@ struct subscription {
     struct handle *queue;      /* NULL for direct reply-to. */
     struct consumer *consumer; /* NULL once the queue has let go of it. */
     struct slice tag, arguments;
+    uint32_t prefetch;
     bool no_ack, exclusive, paused;
     struct list link, stall;
     struct handle_call call;

@@ -1,6 +1,5 @@
 #include "broker/session/transaction.h"
 
-#include "broker/session/publish.h"
 #include "broker/session/request.h"
 #include "broker/session/settle.h"
 
@@ -9,18 +8,24 @@
 struct staged {
     struct blob *message;
     unsigned flags;
+    struct destinations to; /* Owns the array, and a reference to each queue. */
 };
 
-bool transaction_add_publish(struct channel *channel, struct blob *message, unsigned flags, struct error *error)
+bool transaction_add_publish(struct channel *channel, const struct destinations *to, struct blob *message,
+                             unsigned flags, struct error *error)
 {
-    uint64_t bytes = sizeof(struct staged) + sizeof *message + message->size;
+    uint64_t bytes = sizeof(struct staged) + to->count * sizeof(struct handle *) + sizeof *message + message->size;
     uint64_t limit = channel->sessions->options.max_transaction_bytes;
     if (channel->session->transaction_bytes + bytes > limit)
         return error_set(error, REPLY_PRECONDITION_FAILED,
                          "uncommitted messages exceed the limit of %" PRIu64 " bytes; commit more often", limit);
     channel->session->transaction_bytes += bytes;
     channel->transaction.bytes += bytes;
-    *RING_PUSH(&channel->transaction.publishes, struct staged) = (struct staged){blob_ref(message), flags};
+    struct handle **queues = to->count ? (struct handle **)xcalloc(to->count, sizeof(struct handle *)) : NULL;
+    for (size_t i = 0; i < to->count; i++)
+        queues[i] = handle_ref(to->queues[i]);
+    *RING_PUSH(&channel->transaction.publishes, struct staged) =
+        (struct staged){blob_ref(message), flags, {queues, to->count, to->in_doubt}};
     return true;
 }
 
@@ -31,11 +36,19 @@ static struct staged take_publish(struct transaction *transaction)
     return staged;
 }
 
+static void release(struct staged staged)
+{
+    for (size_t i = 0; i < staged.to.count; i++)
+        handle_unref(staged.to.queues[i]);
+    free((void *)staged.to.queues);
+    blob_unref(staged.message);
+}
+
 void transaction_discard(struct channel *channel)
 {
     struct transaction *transaction = &channel->transaction;
     while (transaction->publishes.count)
-        blob_unref(take_publish(transaction).message);
+        release(take_publish(transaction));
     unacked_restore(&channel->unacked, &transaction->settlements);
     ring_deinit(&transaction->publishes);
     ring_deinit(&transaction->settlements);
@@ -76,11 +89,8 @@ void channel_commit(struct channel *channel)
         struct staged staged = take_publish(&channel->transaction);
         struct message message;
         if (message_decode(blob_slice(staged.message), &message))
-            publish_dispatch(
-                channel,
-                exchange_find(channel->sessions->options.router, channel->session->who.vhost, message.exchange),
-                staged.message, &message, staged.flags);
-        blob_unref(staged.message);
+            publish_dispatch(channel, &staged.to, staged.message, &message, staged.flags);
+        release(staged);
     }
 }
 

@@ -1,11 +1,12 @@
 /* Publishes and settlements that wait for a commit. Settlements take effect only once every publish is vouched for, so
- * a failed commit loses no message that was consumed in it. */
+ * a failed commit loses no message that was consumed in it. As in RabbitMQ, a message is routed when it is
+ * published, so no later change to the bindings can lose it. */
 #pragma once
-#include "broker/session/state.h"
+#include "broker/session/publish.h"
 
-/* Takes its own reference. False if the session's transactions would grow too large. */
-MUST_USE bool transaction_add_publish(struct channel *channel, struct blob *message, unsigned flags,
-                                      struct error *error);
+/* Takes its own references. False if the session's transactions would grow too large. */
+MUST_USE bool transaction_add_publish(struct channel *channel, const struct destinations *to, struct blob *message,
+                                      unsigned flags, struct error *error);
 /* Every publish of the commit has had its outcome. */
 void transaction_conclude(struct channel *channel);
 /* Drops the publishes, and makes the settled deliveries unacknowledged again. */

@@ -3,9 +3,11 @@
 import random
 
 import pytest
+from pika import spec
 from support.client import (NOT_IMPLEMENTED, PRECONDITION_FAILED, QUORUM, Consumer, bodies, dead_letter_to, deaths,
                             depth, disconnected, drain, drop, fill, get, numbered, publish, pump_until, refused)
 from support.waiting import QUIET_S, eventually
+from support.wire import method
 
 
 def left_after_close(ch, reader, queue, count):
@@ -135,6 +137,55 @@ def test_channel_prefetch_is_shared_and_can_change(site, ch):
     expect(6)
     ch.basic_qos(prefetch_count=0, global_qos=True)
     expect(8)
+
+
+def filled(site, ch, count):
+    queue = site.queue()
+    fill(ch, queue, numbered(count))
+    return queue
+
+
+@pytest.mark.parametrize(("earlier", "later"), [(1, 3), (3, 1)])
+def test_prefetch_set_for_the_next_consumer_spares_the_earlier_one(site, ch, dial, earlier, later):
+    queues, wire = [filled(site, ch, 5) for _ in range(2)], dial(site.node, site.vhost).open()
+    for queue, count in zip(queues, (earlier, later)):
+        wire.send(method(spec.Basic.Qos(prefetch_count=count)), method(spec.Basic.Consume(queue=queue)))
+        wire.expect(spec.Basic.QosOk)
+        wire.expect(spec.Basic.ConsumeOk)
+        for _ in range(count):
+            wire.expect(spec.Basic.Deliver)
+            wire.content()
+    wire.send(method(spec.Basic.Ack(1)))
+    eventually(lambda: [depth(ch, queue) for queue in queues], [4 - earlier, 5 - later])
+
+
+@pytest.mark.differs("RabbitMQ never changes the prefetch of a running consumer")
+def test_prefetch_of_a_running_consumer_can_change(site, ch):
+    consumer = Consumer(ch, filled(site, ch, 8), prefetch=1)
+    consumer.take(1)
+    ch.basic_qos(prefetch_count=3)
+    consumer.take_only(2)
+    ch.basic_qos(prefetch_count=1)
+    ch.basic_ack(3, multiple=True)
+    consumer.take_only(1)
+
+
+def test_consumer_prefetch_lifts_the_channels(local):
+    ch = local.channel()
+    ch.basic_qos(prefetch_count=1, global_qos=True)
+    Consumer(ch, filled(local, ch, 3), prefetch=2).take_only(2)
+
+
+@pytest.mark.differs("RabbitMQ promises no order among them")
+def test_consumers_take_turns_at_a_shared_prefetch(site, ch):
+    queues, served = [filled(site, ch, 40) for _ in range(2)], []
+    ch.basic_qos(prefetch_count=1, global_qos=True)
+    for queue in queues:
+        ch.basic_consume(queue, lambda _, delivery, *__: served.append(delivery.routing_key))
+    for tag in range(1, 21):
+        pump_until(ch, lambda: len(served) == tag, "a delivery")
+        ch.basic_ack(tag)
+    assert min(served.count(queue) for queue in queues) >= 5
 
 
 def test_prefetch_one_shares_work_by_readiness(site, ch):

@@ -52,6 +52,8 @@ def case(name, code, *frames, marks=()):
     case("second channel.open", CHANNEL_ERROR, method(spec.Channel.Open())),
     case("second connection.open", CHANNEL_ERROR, method(spec.Connection.Open(), 0)),
     case("heartbeat on a channel", UNEXPECTED_FRAME, frame(HEARTBEAT, 1)),
+    case("heartbeat with a payload", FRAME_ERROR, frame(HEARTBEAT, 0, b"x")),
+    case("body on a channel that is not open", UNEXPECTED_FRAME, frame(BODY, 3, b"x")),
     case("header on channel 0", UNEXPECTED_FRAME, header(1, channel=0)),
     case("header without a publish", UNEXPECTED_FRAME, header(1)),
     case("body without a header", UNEXPECTED_FRAME, PUBLISH, frame(BODY, 1, b"x")),

@@ -3,9 +3,11 @@
 import datetime
 
 import pytest
+from pika import spec
 from support.client import (Consumer, bodies, dead_letter_to, deaths, declare, declare_exchange, depth, drain, fill,
                             get, numbered, publish, unique)
 from support.waiting import QUIET_S
+from support.wire import method
 
 
 def reject_next(ch, queue):
@@ -107,3 +109,17 @@ def test_many_rejects_cross_nodes_in_order(site, ch):
     fill(ch, queue, numbered(500))
     ch.basic_nack(Consumer(ch, queue).take(500)[-1].tag, multiple=True, requeue=False)
     assert bodies(Consumer(ch, graveyard).take_only(500)) == numbered(500)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "close", "delete"])
+def test_reject_just_before_the_queue_ends_is_dead_lettered(site, ch, dial, ending):
+    graveyard = site.queue()
+    queue = site.queue(dead_letter_to(graveyard), auto_delete=True)
+    publish(ch, queue, "a")
+    wire = dial(site.node, site.vhost).open()
+    wire.call(spec.Basic.Consume(queue=queue, consumer_tag="c"))
+    wire.expect(spec.Basic.Deliver)
+    end = {"cancel": spec.Basic.Cancel("c"), "close": spec.Channel.Close(200, "", 0, 0),
+           "delete": spec.Queue.Delete(queue=queue)}[ending]
+    wire.send(method(spec.Basic.Reject(1, requeue=False)), method(end))
+    assert get(ch, graveyard).body == "a"

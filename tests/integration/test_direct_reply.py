@@ -1,6 +1,6 @@
 """Direct reply-to: RPC without a reply queue. The responder is on the queue's node."""
 
-from support.client import PRECONDITION_FAILED, Consumer, bodies, exists, get, publish, refused
+from support.client import PRECONDITION_FAILED, Consumer, bodies, drain, exists, get, publish, refused
 from support.waiting import eventually
 
 REPLY_TO = "amq.rabbitmq.reply-to"
@@ -29,6 +29,17 @@ def test_declare_tells_whether_the_requester_is_still_there(site, ch):
     ch.connection.close()
     eventually(lambda: exists(responder, address), False)
     publish(responder, address, "too late")
+
+
+def test_reply_may_be_copied_to_a_queue_or_be_the_copy(site, ch):
+    queue, responder = site.queue(), site.channel(site.home)
+    requester = Consumer(ch, REPLY_TO, auto_ack=True)
+    publish(ch, queue, "request", reply_to=REPLY_TO)
+    address = get(responder, queue, auto_ack=True).properties.reply_to
+    publish(responder, address, "a", headers={"CC": [queue]})
+    publish(responder, queue, "b", headers={"CC": [address]})
+    publish(responder, queue, "c", headers={"BCC": [address]})
+    assert bodies(requester.take_only(3)) == bodies(drain(responder, queue)) == ["a", "b", "c"]
 
 
 def test_misuse_is_refused(local):

@@ -1,8 +1,8 @@
 """tx.select, tx.commit and tx.rollback."""
 
 import pytest
-from support.client import (PRECONDITION_FAILED, Consumer, bodies, depth, drain, get, numbered, publish, pump_until,
-                            refused, unique)
+from support.client import (PRECONDITION_FAILED, Consumer, bodies, declare_exchange, depth, drain, get, numbered,
+                            publish, pump_until, refused, unique)
 from support.waiting import eventually
 
 
@@ -20,6 +20,25 @@ def test_publishes_appear_at_commit(site, ch, tx):
     assert depth(tx, first) == 0
     tx.tx_commit()
     assert (bodies(drain(ch, first)), bodies(drain(ch, second))) == (numbered(50), ["b"])
+
+
+def test_message_is_routed_when_published_not_when_committed(site, ch, tx):
+    exchange, earlier, later = declare_exchange(ch, "fanout"), site.queue(), site.queue()
+    ch.queue_bind(earlier, exchange)
+    publish(tx, "", "a", exchange=exchange)
+    tx.queue_bind(later, exchange)
+    publish(tx, "", "b", exchange=exchange)
+    tx.exchange_delete(exchange)
+    tx.tx_commit()
+    assert (bodies(drain(ch, earlier)), bodies(drain(ch, later))) == (["a", "b"], ["b"])
+
+
+def test_commit_passes_over_a_queue_deleted_since(site, ch, tx):
+    gone, kept = site.queue(), site.queue()
+    publish(tx, gone, "a", headers={"CC": [kept]})
+    tx.queue_delete(gone)
+    tx.tx_commit()
+    assert bodies(drain(ch, kept)) == ["a"]
 
 
 def test_rollback_and_close_discard_publishes(site, ch, tx):
