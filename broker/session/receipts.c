@@ -3,9 +3,16 @@
 #include "broker/session/lifetime.h"
 #include "broker/session/transaction.h"
 
-/* A session stops publishing when this much awaits its outcome, and goes on at half of it. A message counts once for
- * each queue, with an allowance for bookkeeping. */
-enum { CREDIT_BYTES = 8 << 20, OVERHEAD_BYTES = 192 };
+/* The sessions whose publishes await their outcome share this much equally. One stops publishing at its share, and goes
+ * on at half of it. A message counts once for each queue, with an allowance for bookkeeping. */
+enum { CREDIT_BYTES = 8 << 20, LEAST_CREDIT_BYTES = 64 << 10, OVERHEAD_BYTES = 192 };
+
+/* A session may also use what the others leave. */
+static bool over_share(const struct session *session, const struct sessions *sessions, uint64_t credit)
+{
+    return sessions->pending_bytes > credit && session->pending_bytes > LEAST_CREDIT_BYTES &&
+           session->pending_bytes * sessions->awaiting > credit;
+}
 
 struct receipt {
     uint32_t awaited;
@@ -145,8 +152,10 @@ void receipts_note(struct channel *channel, uint64_t token, const struct blob *m
     if (outcome == OUTCOME_PENDING) {
         struct session *session = channel->session;
         channel->pending++;
+        channel->sessions->awaiting += !session->pending_bytes;
         session->pending_bytes += message->size + (uint64_t)OVERHEAD_BYTES;
-        session->throttled |= session->pending_bytes > CREDIT_BYTES;
+        channel->sessions->pending_bytes += message->size + (uint64_t)OVERHEAD_BYTES;
+        session->throttled |= over_share(session, channel->sessions, CREDIT_BYTES);
     }
     if (!token || channel->closed)
         return;
@@ -161,7 +170,9 @@ void receipts_on_outcome(struct publisher *publisher, uint64_t token, struct blo
     struct session *session = channel->session;
     channel->pending--;
     session->pending_bytes -= message->size + (uint64_t)OVERHEAD_BYTES;
-    if (session->throttled && session->pending_bytes <= CREDIT_BYTES / 2) {
+    channel->sessions->pending_bytes -= message->size + (uint64_t)OVERHEAD_BYTES;
+    channel->sessions->awaiting -= !session->pending_bytes;
+    if (session->throttled && !over_share(session, channel->sessions, CREDIT_BYTES / 2)) {
         session->throttled = false;
         session_wake(session);
     }

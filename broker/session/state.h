@@ -16,6 +16,8 @@ struct sessions {
     struct idmap by_id;         /* Until they are closed. */
     struct list alive, closed;  /* A closed session lingers while its channels do. */
     size_t listed;
+    uint64_t pending_bytes; /* Of all sessions, */
+    size_t awaiting;        /* and how many have any. */
     char *alarm;
     struct blob_pool *messages;
 
