@@ -267,6 +267,8 @@ enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob
             letters_add_refused(queue, message);
         return refuse(queue, origin, NOTE_REFUSED);
     }
+    if (UNLIKELY(backlog_refuses(queue->backlog)))
+        return refuse(queue, origin, NOTE_REFUSED);
     uint8_t lane = (uint8_t)(rules->max_priority - min_u64(decoded.priority, rules->max_priority));
     entry.id = mirror_next_id(queue->group, lane);
     if (UNLIKELY(!entry.id))
