@@ -28,6 +28,17 @@ static bool state_allows(struct request *request, struct error *error)
     return true;
 }
 
+static bool no_such_member(const struct cluster *cluster, struct slice name, struct error *error)
+{
+    struct buf names = {0};
+    for (size_t i = 0; i < cluster_size(cluster); i++)
+        buf_printf(&names, "%s%s", i ? ", " : ", which has ", cluster_member_at(cluster, i)->name);
+    error_set(error, FAULT_NOT_FOUND, "'%.*s' is not a member of this cluster%.*s", SLICE_ARGS(name),
+              SLICE_ARGS(buf_slice(&names)));
+    buf_deinit(&names);
+    return false;
+}
+
 static bool referents_exist(struct request *request, struct error *error)
 {
     for (const struct parameter *parameter = request->order.operation->parameters; parameter->name; parameter++) {
@@ -40,8 +51,7 @@ static bool referents_exist(struct request *request, struct error *error)
             return false;
         if (parameter->type == PARAMETER_MEMBER && name.size &&
             !cluster_find(request->node->cluster, (const char *)name.data))
-            return error_set(error, FAULT_NOT_FOUND, "'%.*s' is not a member of this cluster; see cluster_status",
-                             SLICE_ARGS(name));
+            return no_such_member(request->node->cluster, name, error);
     }
     return true;
 }
@@ -65,8 +75,13 @@ static void start(struct task *task)
 static void on_deadline(struct timer *timer)
 {
     struct request *request = CONTAINER_OF(timer, struct request, deadline);
-    request_refuse(request, FAULT_TIMEOUT, "%s did not finish within %g s, and may still take effect",
-                   request->order.operation->name, (double)request->order.timeout_ms / 1000);
+    const struct operation *operation = request->order.operation;
+    struct cluster_status status;
+    cluster_get_status(request->node->cluster, &status);
+    request_refuse(request, FAULT_TIMEOUT, "%s did not finish within %g s%s%s%s", operation->name,
+                   (double)request->order.timeout_ms / 1000,
+                   operation->pace == PACE_AWAITS_NODE ? "" : ", and may still take effect", status.problem ? ": " : "",
+                   status.problem ? status.problem : "");
 }
 
 void admin_run(struct admin *admin, const struct admin_order *order)

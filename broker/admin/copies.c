@@ -40,6 +40,17 @@ bool copies_catching_up(const struct handle *queue)
     return false;
 }
 
+void copies_warn_of_strangers(struct request *request, const struct policy_spec *policy)
+{
+    const json_t *nodes = json_object_get(policy->definition, "ha-params");
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const char *name = json_string_value(json_array_get(nodes, i));
+        if (name && !cluster_find(request->node->cluster, name))
+            request_warn(request, "policy '%.*s' names '%s', which is not a member and gets no copies until it is",
+                         SLICE_ARGS(policy->name), name);
+    }
+}
+
 struct handle *copies_find_queue(const struct request *request, struct error *error)
 {
     struct handle *queue =

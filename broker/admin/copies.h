@@ -2,6 +2,7 @@
 #pragma once
 #include "broker/admin/request.h"
 #include "broker/queue/steering.h"
+#include "broker/routing/policy.h"
 
 /* The node of its master, which may be down. Zero once the queue is deleted. */
 uint64_t copies_master(const struct handle *queue);
@@ -11,6 +12,9 @@ bool copies_include(const struct handle *queue, uint64_t node);
 bool copies_synchronised_on(const struct handle *queue, uint64_t node);
 /* True if a slave whose node is up is not synchronised. */
 bool copies_catching_up(const struct handle *queue);
+
+/* Warns of each node in a policy's ha-params that is not a member, since its queues would silently lack that copy. */
+void copies_warn_of_strangers(struct request *request, const struct policy_spec *policy);
 
 /* The queue that the arguments `vhost` and `queue` name. NULL, with the fault in *error, if there is none. */
 struct handle *copies_find_queue(const struct request *request, struct error *error);

@@ -1,5 +1,6 @@
 #include "broker/admin/definitions.h"
 
+#include "broker/admin/copies.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
 #include "broker/auth/document.h"
@@ -106,9 +107,11 @@ static bool import_topic_permission(struct import *import, json_t *item, struct 
     return import_grant(import, TABLE_TOPIC_PERMISSIONS, item, txn, error);
 }
 
-static bool import_policy(UNUSED struct import *import, json_t *item, struct mnesia_txn *txn, struct error *error)
+static bool import_policy(struct import *import, json_t *item, struct mnesia_txn *txn, struct error *error)
 {
     struct policy_spec spec = row_to_policy(item);
+    if (import->rehearsing)
+        copies_warn_of_strangers(import->request, &spec);
     return policy_put(POLICY_USER, &spec, txn, error);
 }
 

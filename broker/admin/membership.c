@@ -194,8 +194,9 @@ static void forget(struct request *request)
     if (!target(request))
         request_done(request);
     else if (!refuse_if_losing(request, "Start it and run leave_cluster there"))
-        cluster_forget(request->node->cluster, target(request)->id, offline,
-                       request_cluster_op(request, offline ? warn_of_force : request_done));
+        cluster_forget(
+            request->node->cluster, target(request)->id, offline,
+            request_cluster_op(request, offline && !request_has_majority(request) ? warn_of_force : request_done));
 }
 
 static void check_and_forget(struct request *request)
@@ -259,7 +260,10 @@ static void forget_cluster_node(struct request *request)
 
 static void force_boot(struct request *request)
 {
-    cluster_force_boot(request->node->cluster, request_cluster_op(request, warn_of_force));
+    bool needless = request_has_majority(request);
+    if (needless)
+        request_warn(request, "this node is in touch with a majority, so nothing was forced");
+    cluster_force_boot(request->node->cluster, request_cluster_op(request, needless ? request_done : warn_of_force));
 }
 
 static void change_cluster_node_type(struct request *request)
@@ -284,7 +288,11 @@ static bool enough_online(struct request *request)
 
 static void await_online_nodes(struct request *request)
 {
-    request_await(request, enough_online, 0, request_done);
+    json_int_t count = json_integer_value(request_argument(request, "count"));
+    if (count < 1 || count > CLUSTER_MAX_MEMBERS)
+        request_refuse(request, FAULT_USAGE, "<count> must be from 1 to %d", CLUSTER_MAX_MEMBERS);
+    else
+        request_await(request, enough_online, 0, request_done);
 }
 
 #define FORCE OPTION("force", FLAG)

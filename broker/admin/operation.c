@@ -6,6 +6,7 @@ const struct operation_group *operation_groups(void)
 {
     static const struct operation_group groups[] = {
         {"Node", node_operations},
+        {"Health checks", check_operations},
         {"Cluster", cluster_operations},
         {"Users", user_operations},
         {"Permissions", permission_operations},

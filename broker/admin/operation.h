@@ -108,6 +108,6 @@ MUST_USE bool operation_check(const struct operation *operation, json_t *argumen
 /* A new array of the columns that the arguments ask for, or of the default ones. */
 json_t *operation_columns(const struct operation *operation, const json_t *arguments);
 
-extern const struct operation node_operations[], cluster_operations[], user_operations[], permission_operations[],
-    vhost_operations[], policy_operations[], queue_operations[], slave_operations[], move_operations[],
-    topology_operations[], client_operations[], definition_operations[];
+extern const struct operation node_operations[], check_operations[], cluster_operations[], user_operations[],
+    permission_operations[], vhost_operations[], policy_operations[], queue_operations[], slave_operations[],
+    move_operations[], topology_operations[], client_operations[], definition_operations[];

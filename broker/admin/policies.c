@@ -1,5 +1,5 @@
 /* Operations on policies and operator policies. */
-#include "broker/admin/request.h"
+#include "broker/admin/copies.h"
 #include "broker/admin/rows.h"
 
 static enum policy_kind kind_of(const struct request *request)
@@ -12,6 +12,8 @@ static bool set_policy(struct request *request, struct mnesia_txn *txn, struct e
     struct policy_spec spec = row_to_policy(request->order.arguments);
     if (kind_of(request) == POLICY_OPERATOR && !request_argument(request, "apply-to"))
         spec.apply_to = SLICE("queues");
+    if (!request->conflicts)
+        copies_warn_of_strangers(request, &spec);
     return request_find_vhost(request, spec.vhost, error) && policy_put(kind_of(request), &spec, txn, error);
 }
 

@@ -52,7 +52,7 @@ static void await_echo(struct request *request)
     request_await(request, synchronised, ECHO_PATIENCE_MS, confirm_synchronised);
 }
 
-static void sync_queue(struct request *request)
+static void pursue_sync(struct request *request)
 {
     struct handle *queue = reach_master(request, await_echo);
     struct handle_placement placement;
@@ -67,8 +67,14 @@ static void sync_queue(struct request *request)
         request_refuse(request, FAULT_UNAVAILABLE, "the master is not in touch with a majority; see cluster_status");
     } else {
         handle_synchronise(queue, true);
-        request_await(request, synchronised, ROUND_MS, sync_queue);
+        request_await(request, synchronised, ROUND_MS, pursue_sync);
     }
+}
+
+/* The barrier lets the master add the slaves of a policy that has only just been set. */
+static void sync_queue(struct request *request)
+{
+    request_barrier(request, pursue_sync);
 }
 
 static bool syncs_same_queue(const struct request *request, const struct request *other)

@@ -8,7 +8,7 @@
 
 #include <unistd.h>
 
-static const char *state_of(const struct node *node)
+const char *status_state_of(const struct node *node)
 {
     if (node->stopping)
         return "stopping";
@@ -22,7 +22,7 @@ static const char *state_of(const struct node *node)
 json_t *status_local_state(struct request *request)
 {
     return json_pack("[{ss ss}]", "name", settings_text(request->node->settings, "node.name"), "state",
-                     state_of(request->node));
+                     status_state_of(request->node));
 }
 
 static const char *text(const json_t *object, const char *field)
@@ -77,8 +77,8 @@ void status_of_node(struct request *request)
     struct cluster_status cluster;
     cluster_get_status(node->cluster, &cluster);
     json_t *status = json_pack("{ss ss ss ss ss? si so so so so}", "node", settings_text(node->settings, "node.name"),
-                               "product_name", "Warren", "product_version", WARREN_VERSION, "state", state_of(node),
-                               "problem", cluster.problem, "pid", (int)getpid(), "uptime",
+                               "product_name", "Warren", "product_version", WARREN_VERSION, "state",
+                               status_state_of(node), "problem", cluster.problem, "pid", (int)getpid(), "uptime",
                                value_count((loop_now_ms(node->loop) - node->started_ms) / 1000), "data_directory",
                                text_to_json(slice_from(settings_text(node->settings, "node.data_dir"))), "listeners",
                                listeners_of(node), "alarms", alarms_of(request, cluster_self(node->cluster)));

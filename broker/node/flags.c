@@ -58,7 +58,9 @@ static const struct flag *next_flag(const char *const **words, const char **valu
     }
     const char *equals = strchr(word, '=');
     *value = equals ? equals + 1 : flag->fixed_value;
-    if (!slice_equal(name, slice_from(flag->name)))
+    if (!spelling_resembles(name, slice_from(flag->name)))
+        error_set(error, 0, "unknown flag '%.200s' (see --help)", word);
+    else if (!slice_equal(name, slice_from(flag->name)))
         error_set(error, 0, "unknown flag '%.200s'; the nearest is %s (see --help)", word, flag->name);
     else if (equals && !flag->operand)
         error_set(error, 0, "%s takes no value", flag->name);

@@ -19,6 +19,11 @@ size_t spelling_distance(struct slice a, struct slice b)
     return row[width];
 }
 
+bool spelling_resembles(struct slice typed, struct slice known)
+{
+    return spelling_distance(typed, known) <= min_u64(known.size / 3, 3);
+}
+
 void spelling_put_visible(struct buf *out, struct slice text)
 {
     for (size_t i = 0; i < text.size; i++) {

@@ -20,6 +20,13 @@ bool handle_may_move_to(const struct handle *handle, uint64_t node)
     return wish_allows(&wish, node);
 }
 
+bool handle_wants_slaves(const struct handle *handle)
+{
+    struct wish wish;
+    rules_wish(&handle->rules, handle->queues->options.cluster, &wish);
+    return wish.copies > 1 && wish.node_count != 1;
+}
+
 bool handle_syncs_manually(const struct handle *handle)
 {
     return handle->rules.manual_sync;

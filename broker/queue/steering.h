@@ -9,6 +9,8 @@ struct handle *queues_find_identity(const struct queues *queues, uint64_t identi
 
 /* True if the node is up, on full duty and allowed by the queue's policy, and the queue is not exclusive. */
 bool handle_may_move_to(const struct handle *handle, uint64_t node);
+/* True if its policy or its type asks for more than one copy. */
+bool handle_wants_slaves(const struct handle *handle);
 /* True under `ha-sync-mode: manual`. */
 bool handle_syncs_manually(const struct handle *handle);
 /* True if the master is down and no copy may take over. */

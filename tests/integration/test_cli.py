@@ -48,6 +48,10 @@ def test_every_command_has_help_and_is_in_the_manual():
 def test_failures_have_rabbitmqctl_exit_codes(node):
     for command, status, words in [
         (["list_queue"], 64, "the nearest is 'list_queues'"),
+        (["report"], 64, "there is no command 'report'\n"),
+        (["await_online_nodes", "0"], 64, "from 1 to 32"),
+        (["move_queue", "q", "rabbit@host"], 69, "which has n1@"),
+        (["rebalance", "--queue-pattern", "*"], 64, "invalid regular expression"),
         (["list_queues", "colour"], 64, "no column 'colour'"),
         (["list_users", "extra"], 64, "too many arguments"),
         (["set_policy", "p", "x"], 64, "<definition> is missing"),
@@ -155,6 +159,28 @@ def test_definitions_survive_export_and_import(lab, node, connect):
     channel = connect(copy, "v")
     publish(channel, "", "1", "2", "3", exchange="amq.fanout", headers={"k": 1})
     assert bodies(drain(channel, "q")) == ["2", "3"]
+
+
+def test_a_policy_that_names_a_stranger_is_warned_of(node):
+    definition = {"ha-mode": "nodes", "ha-params": [node.name, "rabbit@old"]}
+    exported = {"policies": [{"vhost": "/", "name": "p", "pattern": "", "definition": definition}]}
+    for done in (node.try_ctl("set_policy", "p", "", json.dumps(definition)),
+                 node.try_ctl("import_definitions", "-", input=json.dumps(exported))):
+        assert (done.returncode, re.findall("names '(.*?)'", done.stderr)) == (0, ["rabbit@old"])
+
+
+def test_health_checks_fail_with_a_reason(node, connect):
+    critical = "check_if_node_is_mirror_sync_critical"
+    declare(connect(node), name="ha")
+    for command in (["wait", "--pid", "1"], ["check_running"], ["check_local_alarms"], [critical]):
+        node.ctl(*command)
+    assert "nothing was forced" in node.try_ctl("force_boot").stderr
+    node.set_policy("ha", "^ha$", MIRROR_ALL)
+    assert "'ha'" in node.refusal(critical)
+    node.ctl("set_vm_memory_high_watermark", "0")
+    assert "memory" in node.refusal("check_local_alarms")
+    node.ctl("drain")
+    assert "drained" in node.refusal("check_running")
 
 
 def test_an_invalid_import_changes_nothing(node):

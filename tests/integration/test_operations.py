@@ -10,7 +10,7 @@ import pika
 import pytest
 from support.client import QUORUM, bodies, declare, depth, drain, fill, numbered, publish
 from support.mirrors import copies, expect_copies, mirror_everything, on_nodes, queue_row, wait_for_copies
-from support.nodes import BUILD, DIES_WITH_US
+from support.nodes import BUILD, DIES_WITH_US, ROOT, run
 from support.waiting import PATIENCE_S, eventually
 
 MANUAL = {"ha-mode": "all", "ha-sync-mode": "manual"}
@@ -227,3 +227,10 @@ def test_a_long_list_is_complete_and_in_order(node):
     queues = [{"vhost": vhost, "name": name, "durable": True} for name in names for vhost in ("/", "other")]
     node.ctl("import_definitions", "-", input=json.dumps({"queues": queues}))
     assert node.ctl_json("list_queues") == [{"name": name, "messages": 0} for name in sorted(names)]
+
+
+def test_bench_operations_prints_figures_for_each_scenario(lab):
+    done = run(ROOT / "scripts/bench-operations", "--scale", 0.001, "--dir", lab.dir)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {line.split()[0] for line in done.stdout.splitlines()[1:]} == {
+        "catch-up", "catch-up-1-by-1", "brief-absence", "move", "listing"}

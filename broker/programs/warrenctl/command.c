@@ -67,6 +67,8 @@ static bool unknown_command(const char *word, struct error *error)
                 nearest = each->name;
         }
     }
+    if (!spelling_resembles(slice_from(word), slice_from(nearest)))
+        return error_set(error, 0, "there is no command '%.100s'", word);
     return error_set(error, 0, "there is no command '%.100s'; the nearest is '%s'", word, nearest);
 }
 
@@ -161,6 +163,8 @@ static bool read_option(struct reader *reader, const char *word)
         return (command->node = option_value(reader, word));
     if (is(word, "--cookie-file", ""))
         return (command->cookie_file = option_value(reader, word));
+    if (is(word, "--erlang-cookie", ""))
+        return error_set(reader->error, 0, "name a file that holds the cookie, with --cookie-file");
     if (is(word, "--vhost", "-p"))
         return (reader->vhost = option_value(reader, word));
     if (is(word, "--timeout", "-t"))

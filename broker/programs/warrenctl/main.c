@@ -21,6 +21,7 @@ enum {
     /* The node's own answer at a timeout says more than ours, so it gets this long to arrive. */
     GRACE_MS = 1000,
     RETRY_MS = 20,
+    SILENT_WAIT_MS = 3000,
     COOKIE_PATIENCE_MS = 5000,
 };
 
@@ -126,6 +127,23 @@ static bool ask(struct rpc_target *target, const struct admin_order *order, stru
     return answered;
 }
 
+/* A command that awaits a state keeps trying while the node is not listening, and says so if that lasts. */
+static bool ask_until_heard(const struct command *command, struct rpc_target *target, const struct admin_order *order,
+                            struct buf *reply, struct error *error)
+{
+    uint64_t started_ms = now_ms();
+    for (bool told = command->quiet; !ask(target, order, reply, error);) {
+        if (error->code != RPC_UNREACHABLE || order->operation->pace != PACE_AWAITS_NODE ||
+            !may_retry(started_ms, order->timeout_ms))
+            return false;
+        if (!told && now_ms() - started_ms > SILENT_WAIT_MS) {
+            say("Still waiting", error->text);
+            told = true;
+        }
+    }
+    return true;
+}
+
 static int await_exit(struct rpc_target *target, struct admin_order order)
 {
     struct buf reply = {0};
@@ -176,13 +194,7 @@ static int run(const struct command *command)
     output_banner(command, &text);
     if ((status = emit(&text, NULL)) != EX_OK)
         return status;
-    uint64_t started_ms = now_ms();
-    bool answered;
-    do
-        answered = ask(&target, &order, &text, &error);
-    while (!answered && error.code == RPC_UNREACHABLE && operation->pace == PACE_AWAITS_NODE &&
-           may_retry(started_ms, order.timeout_ms));
-    if (answered)
+    if (ask_until_heard(command, &target, &order, &text, &error))
         status = show(command, buf_slice(&text));
     else
         status = fail(error.code == RPC_TIMEOUT ? EX_TEMPFAIL : EX_UNAVAILABLE, &error);
