@@ -5,6 +5,7 @@ import pytest
 from support.client import (ACCESS_REFUSED, QUORUM, TRANSIENT, Consumer, Pipeline, bodies, consumer_count,
                             dead_letter_to, deaths, depth, drain, exists, get, numbered, publish, refused)
 from support.mirrors import Mirrored, expect_copies, mirror_everything, wait_for_copies
+from support.nodes import ROOT, run
 from support.waiting import QUIET_S, eventually
 
 
@@ -190,3 +191,9 @@ def test_commit_spans_a_failover(mirrored, connect):
     tx.tx_commit()
     tx.close()
     assert bodies(drain(connect(queue.oldest), queue.name)) == ["result"]
+
+
+def test_bench_failover_prints_figures_for_each_scenario(lab):
+    done = run(ROOT / "scripts/bench-failover", "--scale", 0.001, "--dir", lab.dir)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {line.split()[0] for line in done.stdout.splitlines()[1:]} == {"killed", "silent", "queues", "full-load"}
