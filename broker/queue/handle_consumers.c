@@ -106,11 +106,11 @@ static void return_parked(struct consumer *consumer)
     ring_deinit(&consumer->parked);
 }
 
-static void consumer_free(struct consumer *consumer)
+static void consumer_free(struct handle *handle, struct consumer *consumer)
 {
     return_parked(consumer);
-    idmap_remove(&consumer->handle->consumers, consumer->id);
-    consumer->handle->recent = NULL;
+    idmap_remove(&handle->consumers, consumer->id);
+    handle->recent = NULL;
     task_cancel(&consumer->resume);
     timer_stop(&consumer->parking);
     free(consumer);
@@ -130,7 +130,7 @@ void consumers_discard(struct handle *handle)
 {
     uint32_t *ids = list_ids(handle);
     for (const uint32_t *id = ids; *id; id++)
-        consumer_free(idmap_get(&handle->consumers, *id));
+        consumer_free(handle, find(handle, *id));
     free(ids);
     idmap_deinit(&handle->consumers);
 }
@@ -144,7 +144,7 @@ void handle_on_evicted(struct handle *handle, uint32_t id)
     if (!consumer || !consumer->rank)
         return;
     struct consumer_options options = consumer->options;
-    consumer_free(consumer);
+    consumer_free(handle, consumer);
     options.on_cancel(options.owner);
 }
 
@@ -165,7 +165,7 @@ void consumers_establish(struct handle *handle, uint32_t id, uint64_t rank)
     if (consumer && rank)
         consumer->rank = rank;
     else if (consumer)
-        consumer_free(consumer);
+        consumer_free(handle, consumer);
 }
 
 struct consumer *handle_consume(struct handle *handle, const struct consumer_options *options, struct handle_call *call)
@@ -188,7 +188,7 @@ void consumer_cancel(struct consumer *consumer, struct handle_call *call)
         requests_start(consumer->handle, op, call);
     else
         handle_push(consumer->handle, op);
-    consumer_free(consumer);
+    consumer_free(consumer->handle, consumer);
 }
 
 void consumer_set_prefetch(struct consumer *consumer, uint32_t prefetch)
