@@ -189,7 +189,9 @@ static void measure(struct alarms *alarms, bool with_margin)
     uint64_t disk_ms = judge(alarms, ALARM_DISK, resources_free_disk_bytes(options->directory_fd),
                              limits[ALARM_DISK] + store_status(options->store).reserve_bytes, with_margin);
     timer_start(options->loop, &alarms->timer, min_u64(min_u64(memory_ms, disk_ms), MAX_INTERVAL_MS), on_timer);
-    if (!alarms->reserved && !alarms->on[ALARM_DISK])
+    if (alarms->on[ALARM_DISK])
+        store_drop_spares(options->store);
+    else if (!alarms->reserved)
         make_reserve(alarms);
     publish(alarms);
     announce(alarms);

@@ -127,6 +127,11 @@ void store_close(struct store *store)
     store_free(store);
 }
 
+void store_drop_spares(struct store *store)
+{
+    keeper_drop_spares(store->keeper);
+}
+
 struct store_status store_status(const struct store *store)
 {
     uint64_t checkpoints = keeper_checkpoint_bytes(store->keeper);

@@ -44,6 +44,9 @@ static inline void store_cancel_wait(struct store_waiter *waiter)
     list_remove(&waiter->link);
 }
 
+/* Deletes, in the background, the settled segments that are kept for reuse. */
+void store_drop_spares(struct store *store);
+
 struct store_status {
     uint64_t disk_bytes, cached_bytes;
     uint64_t reserve_bytes; /* Free space that the store needs to go on settling and compacting. */

@@ -180,6 +180,25 @@ START_TEST(a_purge_reads_nothing_and_gives_the_disk_back)
 }
 END_TEST
 
+START_TEST(spare_segments_can_be_given_up_at_once)
+{
+    struct rig rig;
+    start(&rig);
+    struct backlog *backlog = rig_backlog(&rig, 1);
+    for (uint64_t id = 1; id < 20000; id += 100) {
+        fill(&rig, backlog, id, id + 99, true);
+        backlog_remove(backlog, id, id + 99);
+        uint64_t before = store_status(rig.store).disk_bytes;
+        store_drop_spares(rig.store);
+        if (store_status(rig.store).disk_bytes < before) {
+            rig_deinit(&rig);
+            return;
+        }
+    }
+    ck_abort_msg("no segment was ever given up");
+}
+END_TEST
+
 START_TEST(old_messages_pin_little)
 {
     struct rig rig;
@@ -482,10 +501,10 @@ END_TEST
 SUITE("store", what_is_consumed_promptly_never_touches_the_disk, one_sync_and_one_body_serve_many_queues,
       a_removal_waits_for_company_but_not_forever, a_backlog_is_paged_out_and_read_back_in_large_pieces,
       only_the_overflow_of_a_queue_in_use_meets_the_disk, a_purge_reads_nothing_and_gives_the_disk_back,
-      old_messages_pin_little, a_message_may_be_larger_than_a_segment_and_the_cache,
-      backlogs_that_nobody_opens_can_be_destroyed, many_cold_backlogs_do_not_evict_each_others_reads,
-      each_call_can_fail_in_turn, what_a_killed_process_left_unsynced_is_synced_before_it_is_believed,
-      a_torn_last_frame_is_cut_without_alarm, a_damaged_message_marks_only_its_backlog_and_its_file_is_kept,
-      lost_records_put_every_backlog_in_doubt, no_flipped_bit_loses_or_changes_a_message_in_silence,
-      either_checkpoint_is_enough_and_losing_both_is_refused, a_newer_format_is_refused_untouched,
-      a_full_disk_fails_tickets_and_lets_consumers_carry_on)
+      spare_segments_can_be_given_up_at_once, old_messages_pin_little,
+      a_message_may_be_larger_than_a_segment_and_the_cache, backlogs_that_nobody_opens_can_be_destroyed,
+      many_cold_backlogs_do_not_evict_each_others_reads, each_call_can_fail_in_turn,
+      what_a_killed_process_left_unsynced_is_synced_before_it_is_believed, a_torn_last_frame_is_cut_without_alarm,
+      a_damaged_message_marks_only_its_backlog_and_its_file_is_kept, lost_records_put_every_backlog_in_doubt,
+      no_flipped_bit_loses_or_changes_a_message_in_silence, either_checkpoint_is_enough_and_losing_both_is_refused,
+      a_newer_format_is_refused_untouched, a_full_disk_fails_tickets_and_lets_consumers_carry_on)
