@@ -1,32 +1,20 @@
-"""Memory and disk stay bounded under backlogs, slow parties and a full disk."""
+"""Memory and disk stay bounded under backlogs and slow parties."""
 
+import contextlib
+import ctypes
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from support.client import (PERSISTENT, TRANSIENT, Consumer, Pipeline, bodies, declare, depth, drain, fill, get,
-                            numbered, publish)
-from support.waiting import eventually, wait_until
+from support.bulk import MB, consume_in_order, pour
+from support.client import PERSISTENT, TRANSIENT, Consumer, bodies, declare, depth, drain, get, publish
+from support.mirrors import Mirrored, mirror_everything
+from support.nodes import BUILD
+from support.waiting import PATIENCE_S, QUIET_S, eventually, wait_until
 
-MB = 1_000_000
-BATCH = 100
-
-
-def padded(count, start=0, size=100_000):
-    return [n.ljust(size) for n in numbered(count, start)]
-
-
-def pour(channel, queue, count, **options):
-    for start in range(0, count, BATCH):
-        fill(channel, queue, padded(BATCH, start), **options)
-
-
-def consume_in_order(channel, queue, count):
-    consumer = Consumer(channel, queue, prefetch=BATCH)
-    for start in range(0, count, BATCH):
-        messages = consumer.take(BATCH)
-        assert [int(message.body) for message in messages] == list(range(start, start + BATCH))
-        channel.basic_ack(messages[-1].tag, multiple=True)
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 17, 0x4206, 0x4207, 0x40000000
+FLOOD = 2000  # Messages of 100 kB.
 
 
 def disk_bytes(node):
@@ -71,42 +59,95 @@ def test_idle_connections_are_small(node, connect):
     assert node.resident_bytes() - before < 300 * 16_000
 
 
-@pytest.fixture
-def small_disk(lab):
-    """A node whose data is on a 256 MiB file system of its own, and that file system's path from outside."""
-    node = lab.node({"disk_free_limit.absolute": "1MB"}, start=False)
-    node.data_dir.mkdir()
-    node.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c",
-                    'mount -t tmpfs -o size=256m tmpfs "$0" && exec "$@"', str(node.data_dir)]
-    if subprocess.run([*node.wrapper, "true"], capture_output=True).returncode != 0:
-        pytest.skip("this user may not mount a tmpfs in a private namespace")
-    node.start()
-    return node, Path(f"/proc/{node.process.pid}/root{node.data_dir}")
+@contextlib.contextmanager
+def stalled_disk(node):
+    """Holds the thread that writes the node's messages, as a disk that does not answer would."""
+    [thread] = [int(task.name) for task in Path(f"/proc/{node.process.pid}/task").iterdir()
+                if (task / "comm").read_text() == "store-write\n"]
+    ptrace = ctypes.CDLL(None).ptrace
+    ptrace.argtypes = [ctypes.c_long] * 4
+    if ptrace(PTRACE_SEIZE, thread, 0, 0) != 0:
+        pytest.skip("this user may not trace its own children")
+    try:
+        # It must not be caught holding the lock that it shares with the loop.
+        wait_until(lambda: Path(f"/proc/{thread}/stat").read_text().split()[2] == "S", "the writer to rest")
+        assert ptrace(PTRACE_INTERRUPT, thread, 0, 0) == 0
+        os.waitpid(thread, WAIT_FOR_THREADS)
+        yield
+    finally:
+        ptrace(PTRACE_DETACH, thread, 0, 0)
 
 
-def test_full_disk_stops_publishers_but_not_consumers(small_disk, connect):
-    node, disk = small_disk
-    ch, pipeline, blocked = connect(node), Pipeline(connect(node)), []
-    early, late = declare(ch), declare(ch)
-    pour(ch, early, 200)
-    pipeline.channel.connection.add_on_connection_blocked_callback(lambda *_: blocked.append(True))
-    subprocess.run(["dd", "if=/dev/zero", f"of={disk}/ballast", "bs=1M", "count=256"], capture_output=True)
+@contextlib.contextmanager
+def paused(node):
+    node.pause()
+    try:
+        yield
+    finally:
+        node.resume()
 
-    for body in padded(2600):
-        pipeline.publish(late, body)
-        pipeline.pump_until(lambda: blocked or not pipeline.unconfirmed, "a confirm or connection.blocked")
-        if blocked or pipeline.nacked:
-            break
-    assert blocked or pipeline.nacked
-    consume_in_order(connect(node), early, 200)
 
-    (disk / "ballast").unlink()
-    pipeline.settle()
+def unread_bytes(node):
+    """What clients have sent to the node, and it has not taken from its sockets."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return sum(int(row[4].split(":")[1], 16) for row in rows if int(row[1].split(":")[1], 16) == node.port)
 
-    def accepted():
-        pipeline.publish(late, "after")
-        pipeline.settle()
-        return pipeline.acked[-1:] == ["after"]
 
-    eventually(accepted, True)
-    assert set(pipeline.acked) <= set(bodies(drain(ch, late)))
+def check_publisher_is_held_back(nodes, connect, queue, hindrance, flags=(), publishers=1):
+    """Floods the queue through the first node, without confirms. Memory stays small, and others are not delayed."""
+    bystander = connect(nodes[0])
+    other = declare(bystander, exclusive=True)
+    command = [BUILD / "warren-perf", "--uri", nodes[0].url(), "--quiet", "-y", "0", "-p", "-u", queue, "-s", "100000",
+               "-x", str(publishers), "-C", str(FLOOD // publishers), *flags]
+    with contextlib.ExitStack() as cleanup:
+        with hindrance:
+            flood = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+            cleanup.callback(flood.kill)
+            wait_until(lambda: unread_bytes(nodes[0]), "the node to stop reading")
+            bystander.connection.sleep(3 * QUIET_S)
+            publish(bystander, other, "undisturbed", delivery_mode=TRANSIENT)
+            assert get(bystander, other).body == "undisturbed"
+            assert flood.poll() is None
+        assert flood.wait(PATIENCE_S) == 0
+    eventually(lambda: depth(bystander, queue), FLOOD + 1)
+    assert max(peak_bytes(node) for node in nodes) < 64 * MB
+
+
+def peak_bytes(node):
+    status = Path(f"/proc/{node.process.pid}/status").read_text()
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("flags", [(), ("-f", "persistent")], ids=["transient", "persistent"])
+def test_slow_disk_slows_only_its_publishers(node, connect, flags):
+    queue = declare(ch := connect(node))
+    publish(ch, queue, "first")
+    check_publisher_is_held_back([node], connect, queue, stalled_disk(node), flags)
+
+
+@pytest.mark.unsanitized
+def test_many_publishers_share_one_allowance(node, connect):
+    queue = declare(ch := connect(node))
+    publish(ch, queue, "first")
+    check_publisher_is_held_back([node], connect, queue, stalled_disk(node), ("-f", "persistent"), publishers=20)
+
+
+@pytest.mark.unsanitized
+def test_slow_disk_of_a_slave_slows_only_its_publishers(trio, connect):
+    mirror_everything(trio[0])
+    queue = Mirrored(trio, ch := connect(trio[0]))
+    publish(ch, queue.name, "first")
+    check_publisher_is_held_back(trio, connect, queue.name, stalled_disk(queue.oldest))
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("role", ["master", "slave"])
+def test_stalled_peer_slows_only_its_publishers(lab, connect, role):
+    trio = lab.cluster(3, {"cluster_silence_timeout": 20000})
+    if role == "slave":
+        mirror_everything(trio[0])
+    ch = connect(trio[1] if role == "master" else trio[0])
+    queue = declare(ch) if role == "master" else Mirrored(trio, ch).name
+    publish(ch, queue, "first")
+    check_publisher_is_held_back(trio, connect, queue, paused(trio[1]))
