@@ -7,11 +7,14 @@ from celery import Celery
 from kombu import Queue
 from kombu.common import Broadcast
 
+PREFETCH = 2
+
 
 def make_app(url):
     app = Celery("warren", broker=url, backend="rpc://", set_as_current=False)
     app.conf.task_queues = [Queue("celery"), Broadcast("everyone")]
     app.conf.task_acks_late = True
+    app.conf.worker_concurrency, app.conf.worker_prefetch_multiplier = 1, PREFETCH
     return app
 
 

@@ -30,6 +30,9 @@ def test_retry_countdown_and_broadcast(site, ch):
 
         assert app.send_task("flaky", [2]).get(PATIENCE_S) == 2
 
+        # A worker holds each of these unacknowledged, and raises its prefetch to make room for other tasks.
+        for _ in range(2 * celery_app.PREFETCH):
+            app.send_task("clock", countdown=3600)
         sent = time.time()
         assert app.send_task("clock", countdown=0.5).get(PATIENCE_S) >= sent + 0.5
 
