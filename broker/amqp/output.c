@@ -16,6 +16,8 @@ static void send_with_content(struct amqp_channel *ch, struct method *method, co
     connection_send(conn, ch->number, method);
     frame_put_content(stream_output(conn->stream), ch->number, conn->frame_max, message->properties, message->body);
     connection_note_reply(conn, message->properties.size + message->body.size);
+    if (stream_congested(conn->stream))
+        session_set_congested(conn->session, true);
 }
 
 static void on_reply(void *owner, const struct channel_reply *reply)

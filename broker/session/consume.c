@@ -11,6 +11,37 @@ enum { STALL_ALL_BYTES = 256 << 10, DROP_REPLIES_BYTES = 64 << 20, FRAMING_BYTES
 
 enum { RETUNE_MS = 300 };
 
+/* Each get brings a message, however congested the session is by then. */
+enum { CONCURRENT_GETS = 8 };
+
+static bool may_get(const struct session *session)
+{
+    return !session->congested && session->gets < CONCURRENT_GETS;
+}
+
+static void admit_gets(struct task *task)
+{
+    struct session *session = CONTAINER_OF(task, struct session, admit_gets);
+    for (struct list *link; may_get(session) && (link = list_pop(&session->getters));) {
+        struct channel *channel = CONTAINER_OF(link, struct channel, get_wait);
+        channel->request->step(channel);
+    }
+}
+
+static void admit_gets_soon(struct session *session)
+{
+    if (!list_empty(&session->getters))
+        loop_defer(session->sessions->options.loop, &session->admit_gets, admit_gets);
+}
+
+static void end_get(struct channel *channel)
+{
+    channel->session->gets -= channel->getting;
+    channel->getting = false;
+    list_remove(&channel->get_wait);
+    admit_gets_soon(channel->session);
+}
+
 static void update_pause(struct subscription *subscription)
 {
     const struct channel *channel = subscription->channel;
@@ -47,6 +78,7 @@ void session_set_congested(struct session *session, bool congested)
         return;
     session->congested = congested;
     session->overshoot_bytes = 0;
+    admit_gets_soon(session);
     for (struct list *link; !congested && (link = list_pop(&session->stalled));)
         update_pause(CONTAINER_OF(link, struct subscription, stall));
 }
@@ -227,6 +259,7 @@ static void cancel(struct subscription *subscription, bool await)
 
 void consume_cancel_all(struct channel *channel, bool await_deletions)
 {
+    end_get(channel);
     for (struct list *link; (link = list_pop(&channel->leaving));)
         cancel(CONTAINER_OF(link, struct subscription, link), false);
     for (struct list *link; (link = list_pop(&channel->subscriptions));) {
@@ -366,6 +399,7 @@ void channel_consume(struct channel *channel, const struct consume_request *requ
 static void on_got(struct handle_call *call, const struct handle_reply *reply)
 {
     struct channel *channel = CONTAINER_OF(call, struct channel, call);
+    end_get(channel);
     if (reply->error || !reply->delivery) {
         request_reply(channel, &(struct channel_reply){.error = reply->error});
         return;
@@ -381,9 +415,16 @@ static void on_got(struct handle_call *call, const struct handle_reply *reply)
 
 static void get_message(struct channel *channel)
 {
+    if (!may_get(channel->session)) {
+        list_push(&channel->session->getters, &channel->get_wait);
+        return;
+    }
     struct handle *queue = request_queue(channel, PERMISSION_READ, NULL);
-    if (queue)
-        handle_get(queue, channel->request->no_ack, request_call(channel, queue, on_got));
+    if (!queue)
+        return;
+    channel->getting = true;
+    channel->session->gets++;
+    handle_get(queue, channel->request->no_ack, request_call(channel, queue, on_got));
 }
 
 void channel_get(struct channel *channel, struct slice queue, bool no_ack)

@@ -100,7 +100,7 @@ static void report(struct task *task)
     confirm_early(channel);
     ring_trim(&receipts->ring);
     ring_trim(&receipts->early);
-    if (channel->transaction.committing && !receipts->ring.count)
+    if (channel->transaction.committing && !receipts->ring.count && !channel->transaction.publishes.count)
         transaction_conclude(channel);
 }
 
@@ -178,6 +178,8 @@ void receipts_on_outcome(struct publisher *publisher, uint64_t token, struct blo
     }
     receipts_note(channel, token, message, outcome);
     receipts_close(channel, token, message);
+    if (UNLIKELY(channel->transaction.committing))
+        transaction_continue(channel);
     channel_reap_if_idle(channel);
 }
 

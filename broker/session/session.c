@@ -21,6 +21,7 @@ struct session *session_new(struct sessions *sessions, const struct session_opti
         .who.user = slice_copy(options->user),
     };
     list_init(&session->stalled);
+    list_init(&session->getters);
     list_init(&session->channels);
     list_init(&session->closed_channels);
     list_init(&session->exclusive_queues);
@@ -78,6 +79,7 @@ void session_free(struct session *session)
     for (struct list *link; (link = list_pop(&session->closed_channels));)
         channel_free(CONTAINER_OF(link, struct channel, link));
     task_cancel(&session->reap);
+    task_cancel(&session->admit_gets);
     list_remove(&session->link);
     permits_forget(session);
     slice_free(session->name);

@@ -47,6 +47,10 @@ struct session {
     uint64_t overshoot_bytes; /* Delivered since it became congested. */
     struct list stalled;      /* Subscriptions that congestion paused. */
 
+    struct list getters; /* Channels whose get awaits its turn. */
+    uint32_t gets;       /* That are with their queues. */
+    struct task admit_gets;
+
     struct list link, link_wait;
     uint64_t id, connected_wall_ms;
     struct slice name;
@@ -91,6 +95,7 @@ struct transaction {
     struct ring publishes, settlements;
     uint64_t bytes;
     bool committing, refused;
+    struct task step; /* Dispatches more of a commit. */
 };
 
 /* A request's arguments, kept so that it can start again after a conflict. Each kind uses some of them. */
@@ -130,6 +135,8 @@ struct channel {
     struct transaction transaction;
 
     struct channel_request *request;
+    struct list get_wait;
+    bool getting;
     struct mnesia_call commit;
     struct handle_call call;
     struct handle *called; /* The queue that `call` is for. */

@@ -5,6 +5,9 @@
 
 #include <inttypes.h>
 
+/* A commit hands this many copies to queues in a pass, and waits while as many have yet to be vouched for. */
+enum { STEP_COPIES = 32768 };
+
 struct staged {
     struct blob *message;
     unsigned flags;
@@ -44,9 +47,37 @@ static void release(struct staged staged)
     blob_unref(staged.message);
 }
 
+static void dispatch(struct channel *channel, uint64_t most_copies)
+{
+    for (uint64_t copies = 0; channel->transaction.publishes.count && copies < most_copies;) {
+        struct staged staged = take_publish(&channel->transaction);
+        struct message message;
+        copies += staged.to.count + 1;
+        if (message_decode(blob_slice(staged.message), &message))
+            publish_dispatch(channel, &staged.to, staged.message, &message, staged.flags);
+        release(staged);
+    }
+}
+
+static void step(struct task *task)
+{
+    struct channel *channel = CONTAINER_OF(task, struct channel, transaction.step);
+    dispatch(channel, STEP_COPIES);
+    transaction_continue(channel);
+}
+
+void transaction_continue(struct channel *channel)
+{
+    if (channel->transaction.publishes.count && channel->pending < STEP_COPIES)
+        loop_yield(channel->sessions->options.loop, &channel->transaction.step, step);
+}
+
 void transaction_discard(struct channel *channel)
 {
     struct transaction *transaction = &channel->transaction;
+    task_cancel(&transaction->step);
+    if (transaction->committing)
+        dispatch(channel, UINT64_MAX);
     while (transaction->publishes.count)
         release(take_publish(transaction));
     unacked_restore(&channel->unacked, &transaction->settlements);
@@ -85,13 +116,7 @@ void channel_commit(struct channel *channel)
         return;
     channel->transaction.committing = true;
     receipts_report(channel);
-    while (channel->transaction.publishes.count) {
-        struct staged staged = take_publish(&channel->transaction);
-        struct message message;
-        if (message_decode(blob_slice(staged.message), &message))
-            publish_dispatch(channel, &staged.to, staged.message, &message, staged.flags);
-        release(staged);
-    }
+    step(&channel->transaction.step);
 }
 
 void channel_rollback(struct channel *channel)

@@ -7,7 +7,9 @@
 /* Takes its own references. False if the session's transactions would grow too large. */
 MUST_USE bool transaction_add_publish(struct channel *channel, const struct destinations *to, struct blob *message,
                                       unsigned flags, struct error *error);
+/* Call during a commit when an outcome has come. */
+void transaction_continue(struct channel *channel);
 /* Every publish of the commit has had its outcome. */
 void transaction_conclude(struct channel *channel);
-/* Drops the publishes, and makes the settled deliveries unacknowledged again. */
+/* Drops the publishes, unless their commit has begun, and makes the settled deliveries unacknowledged again. */
 void transaction_discard(struct channel *channel);

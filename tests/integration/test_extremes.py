@@ -3,7 +3,8 @@
 import pytest
 from pika import spec
 from support.client import depth
-from support.wire import counted, message, method
+from support.waiting import wait_until
+from support.wire import BODY, counted, message, method
 
 LARGEST_FRAME = 131072
 
@@ -75,3 +76,33 @@ def test_many_rollbacks_among_many_unacknowledged(local, wide):
             wide.read_frame()
     wide.call(spec.Channel.Close(200, "", 0, 0))
     assert depth(local.channel(), queue) == held
+
+
+def test_gets_on_many_channels_wait_for_a_client_that_does_not_read(local, wide):
+    queue, body, observer = local.queue(), bytes(200000), local.channel()
+    assert count_after(wide, queue, message(queue, body, piece=100000) * 100) == 100
+    wide.send(*(method(spec.Basic.Get(queue=queue, no_ack=True), channel) for channel in range(1, 101)))
+    wait_until(lambda: depth(observer, queue) < 100, "the first gets")
+    assert min(depth(observer, queue) for _ in range(200)) > 20
+    received = 0
+    while received < 100 * len(body):
+        kind, _, payload = wide.read_frame()
+        received += len(payload) if kind == BODY else 0
+    assert depth(observer, queue) == 0
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+def test_commit_of_many_messages_to_many_queues_is_gradual_and_whole(local, wide, dial, leaves):
+    queues, count = [local.queue() for _ in range(50)], 20000
+    for queue in queues:
+        wide.call(spec.Queue.Bind(queue=queue, exchange="amq.fanout", routing_key=""))
+    wide.call(spec.Tx.Select())
+    assert count_after(wide, queues[0], message("", b"", exchange="amq.fanout") * count) == 0
+    wide.send(method(spec.Tx.Commit()), method(spec.Queue.Declare(queue=queues[0], passive=True), 2))
+    assert wide.expect(spec.Queue.DeclareOk, 2).message_count < count
+    if leaves:
+        wide.close()
+    else:
+        wide.expect(spec.Tx.CommitOk)
+    observer = local.channel()
+    wait_until(lambda: [depth(observer, queue) for queue in queues] == [count] * len(queues), "every copy")
