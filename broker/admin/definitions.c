@@ -107,12 +107,23 @@ static bool import_topic_permission(struct import *import, json_t *item, struct 
     return import_grant(import, TABLE_TOPIC_PERMISSIONS, item, txn, error);
 }
 
+/* An absent pattern must not pass for the empty one, which matches everything. */
+static bool policy_row_valid(const json_t *row, struct error *error)
+{
+    const json_t *priority = json_object_get(row, "priority"), *apply_to = json_object_get(row, "apply-to");
+    if (!json_is_string(json_object_get(row, "pattern")))
+        return error_set(error, 0, "\"pattern\" must be text");
+    if (apply_to && !json_is_string(apply_to))
+        return error_set(error, 0, "\"apply-to\" must be text");
+    return !priority || json_is_integer(priority) || error_set(error, 0, "\"priority\" must be a whole number");
+}
+
 static bool import_policy(struct import *import, json_t *item, struct mnesia_txn *txn, struct error *error)
 {
     struct policy_spec spec = row_to_policy(item);
     if (import->rehearsing)
         copies_warn_of_strangers(import->request, &spec);
-    return policy_put(POLICY_USER, &spec, txn, error);
+    return policy_row_valid(item, error) && policy_put(POLICY_USER, &spec, txn, error);
 }
 
 static bool import_parameter(struct import *import, json_t *item, struct mnesia_txn *txn, struct error *error)
@@ -128,7 +139,7 @@ static bool import_parameter(struct import *import, json_t *item, struct mnesia_
         struct policy_spec spec = row_to_policy(value);
         spec.vhost = vhost;
         spec.name = document_text(item, "name");
-        return policy_put(POLICY_OPERATOR, &spec, txn, error);
+        return policy_row_valid(value, error) && policy_put(POLICY_OPERATOR, &spec, txn, error);
     }
     if (import->rehearsing)
         request_warn(import->request, "skipped the parameter '%.*s': Warren has no %.*s",
@@ -179,12 +190,16 @@ static bool require_exchange(struct import *import, struct slice vhost, struct s
 static bool import_binding(struct import *import, json_t *item, struct mnesia_txn *txn, struct error *error)
 {
     const struct broker *broker = import->request->broker;
+    struct slice kind = document_text(item, "destination_type");
+    if (json_object_get(item, "destination_type") && !slice_equal(kind, SLICE("queue")) &&
+        !slice_equal(kind, SLICE("exchange")))
+        return error_set(error, 0, "\"destination_type\" must be queue or exchange");
     struct binding_spec spec = {.vhost = document_text(item, "vhost"),
                                 .source = document_text(item, "source"),
                                 .destination = document_text(item, "destination"),
                                 .key = document_text(item, "routing_key"),
                                 .arguments = buf_slice(&import->arguments),
-                                .to_exchange = slice_equal(document_text(item, "destination_type"), SLICE("exchange"))};
+                                .to_exchange = slice_equal(kind, SLICE("exchange"))};
     const struct exchange *source = exchange_find(broker->router, spec.vhost, spec.source);
     bool ok = require_exchange(import, spec.vhost, spec.source, error) &&
               (spec.to_exchange ? require_exchange(import, spec.vhost, spec.destination, error)
@@ -213,11 +228,16 @@ static bool import_item(struct import *import, const struct section *section, js
                         struct error *error)
 {
     static const char *const names[] = {"name", "vhost", "user", "type", "source", "destination", "routing_key"};
+    static const char *const flags[] = {"durable", "auto_delete", "internal"};
     if (!json_is_object(item))
         return error_set(error, 0, "it is not an object");
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (json_object_get(item, names[i]) && !value_is_name(json_object_get(item, names[i])))
             return error_set(error, 0, "\"%s\" must be text of at most 255 bytes", names[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (json_object_get(item, flags[i]) && !json_is_boolean(json_object_get(item, flags[i])))
+            return error_set(error, 0, "\"%s\" must be true or false", flags[i]);
     }
     import->arguments.size = 0;
     if (!value_to_table(json_object_get(item, "arguments"), &import->arguments))

@@ -190,6 +190,19 @@ def test_an_invalid_import_changes_nothing(node):
     assert node.ctl_json("list_vhosts") == [{"name": "/"}]
 
 
+def test_import_guesses_no_value(node):
+    policy = {"name": "p", "definition": {"max-length": 1}}
+    for section, item, words in [
+        ("policies", policy, '"pattern" must be text'),
+        ("policies", policy | {"pattern": "^q", "priority": "2"}, '"priority" must be a whole number'),
+        ("policies", policy | {"pattern": "^q", "apply-to": ["queues"]}, '"apply-to" must be text'),
+        ("parameters", {"component": "operator_policy", "name": "p", "value": policy}, '"pattern" must be text'),
+        ("exchanges", {"name": "e", "type": "topic", "internal": "true"}, '"internal" must be true or false'),
+        ("bindings", {"source": "amq.topic", "destination": "q", "destination_type": "e"}, "queue or exchange"),
+    ]:
+        assert words in node.try_ctl("import_definitions", "-", input=json.dumps({section: [item]})).stderr
+
+
 def test_join_refuses_a_used_node_until_it_is_reset(lab, node, connect):
     joiner = lab.node()
     channel = connect(joiner)
