@@ -111,6 +111,7 @@ def test_many_rejects_cross_nodes_in_order(site, ch):
     assert bodies(Consumer(ch, graveyard).take_only(500)) == numbered(500)
 
 
+@pytest.mark.differs("RabbitMQ 4.2 loses it if the queue is on another node")
 @pytest.mark.parametrize("ending", ["cancel", "close", "delete"])
 def test_reject_just_before_the_queue_ends_is_dead_lettered(site, ch, dial, ending):
     graveyard = site.queue()

@@ -33,6 +33,7 @@ def test_message_is_routed_when_published_not_when_committed(site, ch, tx):
     assert (bodies(drain(ch, earlier)), bodies(drain(ch, later))) == (["a", "b"], ["b"])
 
 
+@pytest.mark.differs("RabbitMQ 4.2 closes the connection with 506")
 def test_commit_passes_over_a_queue_deleted_since(site, ch, tx):
     gone, kept = site.queue(), site.queue()
     publish(tx, gone, "a", headers={"CC": [kept]})
