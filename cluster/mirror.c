@@ -191,7 +191,7 @@ bool mirror_may_deliver(struct group *group, uint64_t id, uint32_t ahead)
         return false; /* A slave is about to take over, and has what should go first. */
     struct lane *lane = group_lane(group, entry_lane(id));
     if (UNLIKELY(lane->mark < id + ahead / 2)) {
-        lane->mark = id + ahead;
+        lane->mark = max_u64(id + ahead, lane->delivered); /* Deliveries made without slaves moved no mark. */
         broadcast(feeds, MIRROR_MARK, 2, (uint64_t[]){entry_lane(id), lane->mark});
     }
     if (id <= lane->cleared || !feeds->awaited)
