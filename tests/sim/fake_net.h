@@ -134,7 +134,9 @@ struct buf *stream_output(struct stream *stream)
 
 static bool stream_full(const struct stream *stream)
 {
-    return stream->output.size + (stream->peer ? stream->peer->input.size : 0) >= sim.congested_bytes;
+    const struct stream *peer = stream->peer;
+    size_t unread = peer ? peer->input.size - (peer->paused ? 0 : peer->arrived) : 0;
+    return stream->output.size + unread >= sim.congested_bytes;
 }
 
 bool stream_congested(struct stream *stream)
@@ -162,6 +164,8 @@ void stream_pause(struct stream *stream)
 void stream_resume(struct stream *stream)
 {
     stream->paused = false;
+    if (stream->peer && stream->peer->congested)
+        machine_wake(&stream->there->machine, arrival_us());
     if (!stream->closed)
         loop_defer(&stream->here->machine.loop, &stream->offer, stream_offer);
 }

@@ -218,6 +218,7 @@ void sim_client_declare(struct sim_client *client);
 /* Each does nothing if the queue does not exist. The first returns the message's serial, or zero. */
 uint32_t sim_client_publish(struct sim_client *client);
 void sim_client_consume(struct sim_client *client);
+void sim_client_settle_one(struct sim_client *client, enum settlement settlement);
 void sim_client_settle_all(struct sim_client *client, enum settlement settlement);
 
 /* sim_oracle.c. Each fails the run if a promise is broken. */

@@ -219,10 +219,16 @@ void sim_client_consume(struct sim_client *client)
     client->consumer = handle_consume(client->handle, &options, &client->consume);
 }
 
+void sim_client_settle_one(struct sim_client *client, enum settlement settlement)
+{
+    settle(client, *RING_AT(&client->holds, struct held, 0), settlement);
+    ring_pop(&client->holds);
+}
+
 void sim_client_settle_all(struct sim_client *client, enum settlement settlement)
 {
-    for (; client->holds.count; ring_pop(&client->holds))
-        settle(client, *RING_AT(&client->holds, struct held, 0), settlement);
+    while (client->holds.count)
+        sim_client_settle_one(client, settlement);
 }
 
 static void change_consumer(struct sim_client *client)

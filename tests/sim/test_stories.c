@@ -2,6 +2,7 @@
 #include "broker/amqp/table.h"
 #include "broker/queue/state.h"
 #include "broker/store/backlog.h"
+#include "cluster/group_state.h"
 #include "tests/sim/fake_process.h"
 #include "tests/support/suite.h"
 
@@ -12,7 +13,7 @@ static struct sim_node *const first = &sim.nodes[0], *const second = &sim.nodes[
 /* The queue's master is on the first node. */
 static void form(enum sim_policy policy)
 {
-    sim_form((enum sim_policy[]){POLICY_ALL, policy, POLICY_NONE});
+    sim_form((enum sim_policy[]){POLICY_ALL, policy, sim.gentle ? POLICY_ALL : POLICY_NONE});
     sim_run_for(SECOND / 4);
 }
 
@@ -48,6 +49,18 @@ static size_t synchronised_on(const struct sim_node *node)
     for (size_t i = 0; i < row.count; i++)
         count += row.copies[i].synchronised;
     return count;
+}
+
+static struct sim_node *oldest_slave(void)
+{
+    return row_on(first).copies[1].node == second->id ? second : third;
+}
+
+/* Both the control link and the bulk one. Some of what is on its way is lost. */
+static void reset_links(struct sim_node *node, const struct sim_node *other)
+{
+    net_reset_one(&sim_as(node)->machine, other);
+    net_reset_one(&node->machine, other);
 }
 
 static void restart_alone(struct sim_node *node)
@@ -142,18 +155,21 @@ END_TEST
 
 START_TEST(a_move_loses_nothing_under_asynchronous_replication)
 {
-    sim_begin(1);
-    form(POLICY_ASYNC);
-    sim.slots[QUEUE].waived = false;
-    sim.slots[QUEUE].steered = true;
-    sim_set_cut(first, second);
-    fill(first, 3);
-    handle_move(client(first)->handle, second->id);
-    sim_run_for(SECOND / 2);
-    sim_heal_network();
-    sim_run_for(SECOND);
-    ck_assert_ptr_eq(sim_master_of(QUEUE), second);
-    sim_recover();
+    for (uint64_t seed = 1; seed <= 4; seed++) {
+        sim_begin(seed);
+        form(POLICY_ASYNC);
+        sim.slots[QUEUE].waived = false;
+        sim.slots[QUEUE].steered = true;
+        sim_set_cut(first, second);
+        fill(first, 3);
+        handle_move(client(first)->handle, second->id);
+        sim_run_for(SECOND / 2);
+        reset_links(first, second);
+        sim_heal_network();
+        sim_run_for(SECOND);
+        ck_assert_ptr_eq(sim_master_of(QUEUE), second);
+        sim_recover();
+    }
 }
 END_TEST
 
@@ -181,14 +197,19 @@ START_TEST(a_master_that_finds_damage_gives_way_to_a_sound_copy)
     sim_begin(1);
     sim.cache_bytes = 1024;
     form(POLICY_ALL);
-    uint64_t oldest = row_on(first).copies[1].node;
+    const struct sim_node *heir = oldest_slave();
     fill(first, 40);
     sim_run_for(SECOND);
-    for (int i = 0; i < 4; i++)
-        sim_rot_disk(first);
-    sim_client_consume(client(third));
-    sim_run_for(SECOND);
-    ck_assert_uint_eq(sim_master_of(QUEUE)->id, oldest);
+    second->machine.tables_failing = third->machine.tables_failing = true; /* Holds up the promotion. */
+    sim_rot_disk(first);
+    sim_client_consume(client(first));
+    sim_run_for(SECOND / 4);
+    ck_assert(backlog_damaged(group_backlog(client(first)->handle->group)));
+    reset_links(first, heir);
+    sim_run_for(SECOND / 4);
+    sim_heal_all();
+    sim_run_for(3 * SECOND);
+    ck_assert_ptr_eq(sim_master_of(QUEUE), heir);
     sim_recover();
 }
 END_TEST
@@ -213,20 +234,20 @@ END_TEST
 
 START_TEST(a_master_that_was_declared_down_cannot_drop_its_slaves)
 {
-    for (uint64_t seed = 1; seed <= 40; seed++) {
-        sim_begin(seed);
-        sim.gentle = true;
-        sim.disk_us = 2 * MS;
-        form(POLICY_ALL);
-        first->victim = first->machine.paused = true;
-        uint32_t serial = sim_client_publish(client(second));
-        while (cluster_member(second->cluster, first->id)->session)
-            sim_run_for(MS / 4);
-        sim_heal_node(first);
-        sim_run_for(SECOND);
-        ck_assert_int_eq(oracle_outcome_of(serial), OUTCOME_ACCEPTED);
-        sim_recover();
-    }
+    sim_begin(1);
+    sim.node_count = 5;
+    form(POLICY_LISTED);
+    struct sim_node *master = sim_master_of(QUEUE), *heir = master == second ? third : second;
+    sim_partition(UINT64_C(1) << master->index, true, true);
+    uint32_t serial = sim_client_publish(client(first));
+    sim_run_for(1800 * MS);
+    heir->machine.paused = true;
+    sim_run_for(1300 * MS);
+    ck_assert_uint_eq(cluster_member(first->cluster, master->id)->session, 0);
+    sim_heal_network();
+    sim_run_for(5 * SECOND);
+    ck_assert_int_eq(oracle_outcome_of(serial), OUTCOME_ACCEPTED);
+    sim_recover();
 }
 END_TEST
 
@@ -270,13 +291,77 @@ END_TEST
 START_TEST(nodes_that_stop_together_do_not_pass_a_queue_round_and_round)
 {
     sim_begin(1);
+    sim.node_count = 2;
+    sim.latency_us = 20;
+    sim.disk_us = 20;
     form(POLICY_ALL);
     fill(first, 1);
     each_node(node)
         sim_node_stop(node);
     sim_run_for(10 * SECOND);
     sim_settle();
-    ck_assert_uint_le(row_on(first).epoch, 7);
+    /* Once from each node, then a failover as each stops or starts. */
+    ck_assert_uint_le(row_on(first).epoch, 1 + 2 + 2);
+    sim_recover();
+}
+END_TEST
+
+START_TEST(a_slave_that_is_promoted_while_it_fetches_queues_nothing_twice)
+{
+    for (uint64_t step = 1; step <= 40; step++) {
+        sim_begin(step);
+        sim.gentle = true;
+        form(POLICY_ALL);
+        struct sim_node *heir = oldest_slave();
+        sim_set_cut(first, heir);
+        for (int i = 0; i < 4; i++)
+            ck_assert_int_eq(publish(heir == second ? third : second, MS), OUTCOME_PENDING);
+        reset_links(first, heir);
+        sim_heal_network();
+        const struct group *group = sim_node_find(heir, QUEUE)->group;
+        while (!group->intake || group->intake->current)
+            sim_run_for(20);
+        sim_run_for(step * 10);
+        first->victim = true;
+        sim_node_crash(first, false);
+        sim_run_for(SECOND);
+        sim_recover();
+    }
+}
+END_TEST
+
+START_TEST(a_publish_made_without_a_session_is_not_repeated_unflagged)
+{
+    for (uint64_t seed = 1; seed <= 60; seed++) {
+        sim_begin(seed);
+        sim.disk_us = 4 * MS;
+        form(POLICY_ALL);
+        sim_run_for(20 * MS);
+        first->machine.paused = true;
+        while (cluster_member(second->cluster, first->id)->session)
+            sim_run_for(sim.now_us < 3 * SECOND ? 100 * MS : MS / 4);
+        sim_heal_node(first);
+        for (int i = 0; i < 30; i++)
+            publish(first, MS / 2);
+        sim_recover();
+    }
+}
+END_TEST
+
+START_TEST(deliveries_made_before_a_queue_had_slaves_stay_flagged)
+{
+    sim_begin(1);
+    form(POLICY_NONE);
+    fill(first, 8);
+    sim_client_consume(client(first));
+    sim_node_set_policy(first, QUEUE, POLICY_ALL);
+    sim_run_for(SECOND);
+    ck_assert_uint_eq(client(first)->holds.count, 8);
+    consumer_pause(client(first)->consumer, client(first)->paused = true);
+    sim_client_settle_one(client(first), SETTLE_REQUEUE);
+    handle_get(client(first)->handle, false, &client(first)->get);
+    sim_run_for(5 * MS);
+    sim_node_crash(first, false);
     sim_recover();
 }
 END_TEST
@@ -289,4 +374,7 @@ SUITE("cluster stories", a_consumed_message_needs_no_sync_unless_it_is_mirrored,
       a_move_loses_nothing_under_asynchronous_replication, a_master_that_finds_damage_gives_way_to_a_sound_copy,
       after_a_power_cut_the_nodes_may_return_in_any_order, a_master_that_was_declared_down_cannot_drop_its_slaves,
       a_purge_is_not_taken_for_a_repeat_when_a_dead_letter_overtakes_it,
-      a_rejected_message_is_flagged_after_a_clean_stop, nodes_that_stop_together_do_not_pass_a_queue_round_and_round)
+      a_rejected_message_is_flagged_after_a_clean_stop, nodes_that_stop_together_do_not_pass_a_queue_round_and_round,
+      a_slave_that_is_promoted_while_it_fetches_queues_nothing_twice,
+      a_publish_made_without_a_session_is_not_repeated_unflagged,
+      deliveries_made_before_a_queue_had_slaves_stay_flagged)
