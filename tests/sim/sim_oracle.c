@@ -145,18 +145,22 @@ static bool dropped(const struct life *life, size_t index, const struct placemen
     return index == PLACEMENT_NOBODY || !next->copies[index].synchronised;
 }
 
-static void check_promotion(struct life *life, const struct placement *next)
+static bool heir_restarted(const struct life *life, const struct placement *next)
+{
+    size_t index = placement_find(&life->row, next->copies[0].node);
+    return index != PLACEMENT_NOBODY && life->row.copies[index].incarnation != next->copies[0].incarnation;
+}
+
+static void check_promotion(const struct life *life, const struct placement *next)
 {
     size_t index = placement_find(&life->row, next->copies[0].node);
     EXPECT(index != PLACEMENT_NOBODY, "a node without a copy was promoted");
     EXPECT(life->row.copies[index].synchronised || waived(life), "a slave that is not synchronised was promoted");
-    bool restarted = life->row.copies[index].incarnation != next->copies[0].incarnation;
+    bool restarted = heir_restarted(life, next);
     for (size_t i = 1; i < (restarted ? life->row.count : index); i++)
         EXPECT(!steady(life, i) || dropped(life, i, next) || waived(life) ||
                    (!restarted && sim.slots[life->slot].steered),
                "the oldest synchronised slave was passed over");
-    if (restarted)
-        excuse(life, false, "no synchronised copy stayed up");
 }
 
 static bool quorate(const struct placement *row)
@@ -212,6 +216,8 @@ static void on_row(UNUSED struct mnesia_subscriber *subscriber, const struct mne
     note_sessions(sim.current->cluster);
     if (before && before->version == life->version && row.epoch != life->row.epoch)
         check_promotion(life, &row);
+    if (row.epoch != life->row.epoch && heir_restarted(life, &row))
+        excuse(life, false, "no synchronised copy stayed up");
     if (life->version && quorate(&life->row))
         life->quorate_us = sim.now_us;
     life->row = row;
