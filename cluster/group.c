@@ -328,7 +328,7 @@ void group_placement(const struct group *group, struct placement *out)
 void group_loaded(struct group *group)
 {
     if (group->feeds)
-        feeds_fetch_soon(group->feeds);
+        feeds_loaded(group->feeds);
     if (group->groups->options.storage->damaged(group->backlog))
         group_review(group);
 }

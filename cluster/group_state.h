@@ -170,6 +170,8 @@ bool feeds_remembered(struct feeds *feeds);
 /* The first closes the open position when the pass ends. The second only gives slaves that are fetching a turn. */
 void feeds_flush_soon(struct feeds *feeds);
 void feeds_fetch_soon(struct feeds *feeds);
+/* Fetches before the store next trims its cache, which might otherwise drop a large message each time it is read. */
+void feeds_loaded(struct feeds *feeds);
 /* Gives every fetch that was held up another turn. */
 void feeds_resume(struct groups *groups);
 void feeds_send_removed(struct feeds *feeds);

@@ -433,6 +433,16 @@ void feeds_fetch_soon(struct feeds *feeds)
     loop_flush(feeds->group->groups->options.loop, &feeds->flush, flush);
 }
 
+void feeds_loaded(struct feeds *feeds)
+{
+    for (size_t i = 0; i < feeds->count; i++) {
+        if (feeds->items[i].state != FEED_FETCHING)
+            continue;
+        task_cancel(&feeds->flush);
+        loop_defer(feeds->group->groups->options.loop, &feeds->flush, flush);
+    }
+}
+
 void feeds_flush_soon(struct feeds *feeds)
 {
     if (LIKELY(feeds->changed))
