@@ -366,6 +366,28 @@ START_TEST(deliveries_made_before_a_queue_had_slaves_stay_flagged)
 }
 END_TEST
 
+START_TEST(a_slave_catches_up_on_messages_that_are_larger_than_the_cache)
+{
+    for (uint64_t seed = 1; seed <= 60; seed++) {
+        sim_begin(seed);
+        sim.cache_bytes = 16 << 10;
+        sim.largest_bytes = 8000;
+        table_put_integer(&sim.slots[QUEUE].arguments, SLICE("x-max-priority"), 2);
+        form(POLICY_NONE);
+        for (int starts = 0; starts < 3; starts++) { /* Each has its own block of ids, and so its own pages. */
+            fill(first, 3);
+            sim_node_crash(first, false);
+            sim_settle();
+            sim_run_for(50 * MS);
+        }
+        sim_node_set_policy(sim_as(first), QUEUE, POLICY_ALL);
+        sim_run_for(SECOND / 2);
+        EXPECT(synchronised_on(first) == 3, "the slaves have not caught up");
+        sim_recover();
+    }
+}
+END_TEST
+
 SUITE("cluster stories", a_consumed_message_needs_no_sync_unless_it_is_mirrored,
       a_node_that_restarts_alone_keeps_a_queue_that_its_tables_lack,
       a_master_that_has_forgotten_its_slaves_has_no_rival, a_link_that_flaps_costs_no_synchronised_copy,
@@ -377,4 +399,5 @@ SUITE("cluster stories", a_consumed_message_needs_no_sync_unless_it_is_mirrored,
       a_rejected_message_is_flagged_after_a_clean_stop, nodes_that_stop_together_do_not_pass_a_queue_round_and_round,
       a_slave_that_is_promoted_while_it_fetches_queues_nothing_twice,
       a_publish_made_without_a_session_is_not_repeated_unflagged,
-      deliveries_made_before_a_queue_had_slaves_stay_flagged)
+      deliveries_made_before_a_queue_had_slaves_stay_flagged,
+      a_slave_catches_up_on_messages_that_are_larger_than_the_cache)
