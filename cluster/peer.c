@@ -8,8 +8,8 @@
 #include <xxhash.h>
 
 enum {
-    /* A bulk link that waits for transactions reads nothing, so it gets longer than a control link. */
-    BULK_SILENCE_TICKS = 5 * SILENCE_TICKS,
+    /* A bulk link that waits for transactions reads nothing, so it gets this many times longer. */
+    WAITING_FACTOR = 5,
     FIRST_BACKOFF_MS = 1,
     RELINKED_BACKOFF_MS = 8,
 };
@@ -261,7 +261,7 @@ static void attach_bulk(struct peer *peer, struct link *link, uint64_t via)
     link_stamp(link, peer->cluster->db);
     peer->bulk = link;
     peer->via = via;
-    peer->bulk_silent_ticks = 0;
+    peer->bulk_silence = 0;
 }
 
 void peer_attach(struct peer *peer, struct link *link, const struct hello *hello)
@@ -370,8 +370,12 @@ void peers_review(struct cluster *cluster)
 static void tick_bulk(struct peer *peer)
 {
     /* A link that is not announced is not read, so its silence means nothing. */
-    peer->bulk_silent_ticks = link_stirred(peer->bulk) || !peer->announced ? 0 : peer->bulk_silent_ticks + 1;
-    if (peer->bulk_silent_ticks >= BULK_SILENCE_TICKS)
+    if (link_stirred(peer->bulk) || !peer->announced)
+        peer->bulk_silence = 0;
+    else
+        peer->bulk_silence += peer->bulk->paused ? 1 : WAITING_FACTOR;
+    /* After a short outage TCP may wait seconds more to resend, so dialling again is quicker. */
+    if (peer->bulk_silence > WAITING_FACTOR * SILENCE_TICKS)
         on_bulk_end(peer->bulk, "it has stalled");
     else if (!link_congested(peer->bulk))
         link_send(peer->bulk, FRAME_PING, SLICE(""));

@@ -27,8 +27,9 @@ struct peer {
 
     enum hearing hearing;
     uint64_t hearing_tick; /* When that last changed. */
-    unsigned silent_ticks, bulk_silent_ticks;
-    struct report report; /* Valid while it is heard. */
+    unsigned silent_ticks;
+    unsigned bulk_silence; /* In fractions of a tick. */
+    struct report report;  /* Valid while it is heard. */
 };
 
 /* NULL if there is none. */

@@ -189,6 +189,21 @@ START_TEST(a_detour_moves_to_another_member_when_its_relay_falls_silent)
 }
 END_TEST
 
+START_TEST(a_bulk_link_that_alone_falls_silent_is_replaced_within_the_timeout)
+{
+    struct bed *bed = bed_new();
+    struct bed_node *nodes = bed_cluster(bed, "dd");
+    struct inbox inbox;
+    open_inbox(&inbox, nodes);
+    uint64_t first_tick = nodes->cluster->ticks;
+    stream_pause(link_between(nodes, &nodes[1])->stream);
+    BED_UNTIL(bed, inbox.downs);
+    ck_assert_uint_le(nodes->cluster->ticks - first_tick, SILENCE_TICKS + 2);
+    BED_UNTIL(bed, inbox.ups);
+    bed_free(bed);
+}
+END_TEST
+
 START_TEST(the_link_to_a_node_that_is_not_ready_is_left_alone)
 {
     struct bed *bed = bed_new();
@@ -310,4 +325,5 @@ SUITE("links", frames_of_any_size_arrive_in_order_and_congestion_drains,
       a_malformed_frame_costs_the_bulk_link_but_no_session, a_hello_that_does_not_fit_is_refused_with_its_reason,
       silent_and_garbled_connections_are_closed_and_disturb_nothing,
       a_cut_link_runs_through_a_third_member_until_it_heals, a_relay_passes_congestion_back_to_the_sender,
-      a_detour_moves_to_another_member_when_its_relay_falls_silent, the_link_to_a_node_that_is_not_ready_is_left_alone)
+      a_detour_moves_to_another_member_when_its_relay_falls_silent, the_link_to_a_node_that_is_not_ready_is_left_alone,
+      a_bulk_link_that_alone_falls_silent_is_replaced_within_the_timeout)
