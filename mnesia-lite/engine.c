@@ -242,7 +242,8 @@ void engine_review_status(struct mnesia *db)
     status->seat_count = db->roster.count;
     for (size_t i = 0; i < db->roster.count; i++) {
         const struct seat *seat = &db->roster.seats[i];
-        bool voter = seat->node == raft->node ? engine_votes(db) : seat->life != 0;
+        const struct seat *proposed = roster_find(&raft->journal.roster, seat->node);
+        bool voter = seat->node == raft->node ? engine_votes(db) : seat->life || (proposed && proposed->life);
         same = same && status->seats[i].node == seat->node && status->seats[i].voter == voter;
         status->seats[i] = (struct replica_seat){seat->node, voter};
     }

@@ -35,8 +35,8 @@ static void add_peers(struct raft *raft, uint64_t lease_until_ms)
             continue;
         struct raft_peer *peer = &leading->peers[leading->peer_count++];
         *peer = (struct raft_peer){.node = node, .owed = raft->commit, .owed_ms = raft->now_ms};
-        if (raft_link_state(raft, node) != RAFT_LINK_GONE)
-            peer->lease_until_ms = lease_until_ms;
+        /* Even if it is gone: it may have come back since, out of our reach. Its next refusal ends the lease. */
+        peer->lease_until_ms = lease_until_ms;
         send_from(peer, journal_last(&raft->journal));
     }
 }

@@ -140,7 +140,8 @@ enum raft_link_state raft_link_state(const struct raft *raft, uint64_t node)
 void raft_link(struct raft *raft, uint64_t node, enum raft_link_state state)
 {
     enum raft_link_state before = raft_link_state(raft, node);
-    if (node == raft->node || state == before || (state == RAFT_LINK_DOWN && before == RAFT_LINK_GONE))
+    if (node == raft->node || (state == before && state != RAFT_LINK_GONE) ||
+        (state == RAFT_LINK_DOWN && before == RAFT_LINK_GONE))
         return;
     struct link_note *note = find_link(raft, node);
     if (!note)

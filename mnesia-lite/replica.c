@@ -209,7 +209,7 @@ void replica_link(struct mnesia *db, uint64_t node, bool up)
 
 void replica_peer_gone(struct mnesia *db, uint64_t node)
 {
-    if (raft_link_state(&db->raft, node) == RAFT_LINK_DOWN)
+    if (raft_link_state(&db->raft, node) != RAFT_LINK_UP)
         raft_link(enter(db), node, RAFT_LINK_GONE);
 }
 

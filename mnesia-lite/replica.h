@@ -73,7 +73,8 @@ MUST_USE bool replica_force(struct mnesia *db, struct error *error);
  * need no seat. Repeats are harmless. Losing the link to the leader starts an election at once. */
 void replica_link(struct mnesia *db, uint64_t node, bool up);
 /* The process of a node whose link is down has ended: its port refused a connection, or it said that it is stopping.
- * Until the link is next up, replies do not wait for its lease (1.5 s). Silence is no such proof. */
+ * Replies then do not wait for its lease (1.5 s). Call it at each refusal, since only the present leader's counts.
+ * Silence is no such proof. */
 void replica_peer_gone(struct mnesia *db, uint64_t node);
 /* The message is borrowed. False if it is malformed: close the link. */
 MUST_USE bool replica_receive(struct mnesia *db, uint64_t node, struct slice message);
@@ -98,7 +99,7 @@ struct replica_status {
     bool trusted;
     bool disk_failing; /* The last write failed. It is retried, and meanwhile this node helps to commit nothing. */
     size_t seat_count;
-    /* As committed and applied here, except that this node counts as a voter as soon as its promotion is proposed. */
+    /* As committed and applied here, except that a node counts as a voter as soon as its promotion is proposed. */
     struct replica_seat seats[REPLICA_MAX_SEATS];
 };
 

@@ -194,6 +194,25 @@ START_TEST(a_node_knows_that_it_is_needed_before_its_promotion_commits)
     ck_assert(world_await(world, second_is_promoted, PATIENCE_MS));
     ck_assert_uint_eq(roster_voters(&world->nodes[1].db.roster), 1);
     ck_assert(replica_votes(&world->nodes[1].db, 2));
+    ck_assert(replica_votes(&world->nodes[0].db, 2));
+    finish(world);
+}
+
+START_TEST(an_old_refusal_does_not_end_the_lease_of_a_node_that_came_back)
+{
+    struct world *world = calm_world(1, "ddd");
+    struct world_node *heir = &world->nodes[1], *returned = &world->nodes[2];
+    world_crash(returned, true);
+    world_start(returned);
+    world_link(heir, returned, false);
+    raft_link(world_enter(heir), returned->index + 1, RAFT_LINK_GONE);
+    world_run(world, 1000);
+    ck_assert(mnesia_current(&returned->db) && raft_hand_over(world_enter(world->nodes), heir->index + 1));
+    world_run(world, 50);
+    ck_assert_ptr_eq(world_leader(world), heir);
+    commit_ms(heir, MNESIA_WAIT_EVERYWHERE);
+    ck_assert(!mnesia_current(&returned->db));
+    world_link(heir, returned, true);
     finish(world);
 }
 
@@ -279,6 +298,7 @@ SUITE("mnesia-lite faults", a_killed_leader_is_replaced_within_50_ms,
       a_silent_leader_is_replaced_within_two_seconds_and_resigns, a_cut_link_a_pause_or_a_returning_node_deposes_nobody,
       a_reply_waits_for_a_silent_member_but_not_for_a_dead_one,
       a_leader_hands_over_before_it_is_removed_and_load_goes_on, leases_last_through_load_and_failover,
+      an_old_refusal_does_not_end_the_lease_of_a_node_that_came_back,
       a_restarted_ram_voter_gets_its_tables_and_vote_back, a_node_that_gave_up_its_vote_may_stop,
       an_absent_disk_voter_keeps_its_vote_while_a_ram_voter_has_one,
       a_node_knows_that_it_is_needed_before_its_promotion_commits,

@@ -187,6 +187,7 @@ void world_crash(struct world_node *node, bool noticed)
     end_write(node, false);
     engine_deinit(&node->db);
     node->running = false;
+    node->crashed_ms = world->now_ms;
     for (size_t i = 0; noticed && i < world->size; i++) {
         if (!world->wires[node->index][i].cut)
             tell_link(&world->nodes[i], node, RAFT_LINK_GONE);
@@ -262,14 +263,28 @@ static void notice_plan(struct world *world)
     world->plan_bits = plan_bits;
 }
 
+/* The cluster dials a dead node at doubling intervals, and each dial is refused. */
+static void redial(struct world_node *node)
+{
+    struct world *world = node->world;
+    for (size_t i = 0; i < world->size; i++) {
+        uint64_t dead_ms = world->now_ms - world->nodes[i].crashed_ms;
+        if (!world->nodes[i].running && !(dead_ms & (dead_ms + 1)) && !world->wires[i][node->index].cut &&
+            raft_link_state(&node->db.raft, i + 1) == RAFT_LINK_GONE)
+            tell_link(node, &world->nodes[i], RAFT_LINK_GONE);
+    }
+}
+
 void world_run(struct world *world, uint64_t duration_ms)
 {
     notice_plan(world);
     for (uint64_t end_ms = world->now_ms + duration_ms; world->now_ms < end_ms;) {
         world->now_ms++;
         for (size_t i = 0; i < world->size; i++) {
-            if (world->nodes[i].running && !world->nodes[i].paused)
-                step(&world->nodes[i]);
+            if (!world->nodes[i].running || world->nodes[i].paused)
+                continue;
+            redial(&world->nodes[i]);
+            step(&world->nodes[i]);
         }
         audit_world(world);
     }

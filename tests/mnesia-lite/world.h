@@ -19,7 +19,7 @@ struct world_node {
     size_t index;
     bool running, paused, ram, awake;
     bool planned, may_vote;
-    uint64_t incarnation;
+    uint64_t incarnation, crashed_ms;
     struct world_disk disk;
     bool disk_full;
     uint64_t disk_delay_ms;
