@@ -150,19 +150,22 @@ void requests_on_failure(struct handle *handle, const struct error *error)
 {
     struct list failed;
     list_init(&failed);
-    list_splice(&failed, &handle->requests);
-    for (struct list *link; (link = list_pop(&failed));) {
+    for (struct list *link = handle->requests.next; link != &handle->requests;) {
         struct handle_request *request = request_of(link);
-        list_push(&handle->requests, link);
+        link = link->next;
         if (request->commit.pending)
             continue;
         if (request->op.kind == OP_DELETE && handle_deleted(handle))
             request->op.flags = 0;
-        if (unconditional(request))
+        if (unconditional(request)) {
             commit(request);
-        else
-            finish(request, error, NULL);
+        } else {
+            list_remove(&request->link);
+            list_push(&failed, &request->link);
+        }
     }
+    for (struct list *link; (link = list_pop(&failed));)
+        finish(request_of(link), error, NULL);
 }
 
 static void finish_get(struct handle *handle, struct handle_request *request, const struct entry *entry)
