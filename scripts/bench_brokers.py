@@ -224,6 +224,8 @@ def started(product: Product, parent: Path | None, size: int = 1, tls: bool = Fa
             brokers.nodes.append(node)
             cleanup.callback(node.kill)
         brokers.start()
+        if tls:  # RabbitMQ opens this listener after the plain one.
+            wait_until(lambda: not port_is_free(brokers.tls_port), "the TLS listener")
         for node in brokers.nodes[1:]:
             node.join(brokers.nodes[0])
             node.wait_ready()
