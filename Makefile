@@ -46,6 +46,8 @@ $(BUILD)/%.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP -c -o $@ $<
 
+$(BUILD)/broker/ui/assets.o: $(wildcard broker/ui/web/*)
+
 $(BUILD)/libwarren.a: $(call objects,$(LIBRARY))
 $(BUILD)/libsupport.a: $(call objects,$(SUPPORT))
 $(BUILD)/%.a:
