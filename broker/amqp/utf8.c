@@ -14,7 +14,7 @@ static bool read_character(struct cursor *c)
     uint32_t point = first & (0x3FU >> more);
     for (unsigned i = 0; i < more; i++) {
         uint8_t next = cursor_u8(c);
-        if ((next & 0xC0) != 0x80)
+        if (!utf8_continues(next))
             return false;
         point = point << 6 | (next & 0x3FU);
     }
@@ -28,4 +28,12 @@ size_t utf8_valid_bytes(struct slice text)
     while (cursor_left(&c) && read_character(&c))
         valid = text.size - cursor_left(&c);
     return valid;
+}
+
+size_t utf8_length(struct slice text)
+{
+    size_t length = 0;
+    for (struct cursor c = cursor_over(text); cursor_left(&c);)
+        length += !utf8_continues(cursor_u8(&c));
+    return length;
 }

@@ -9,3 +9,12 @@ static inline bool utf8_valid(struct slice text)
 {
     return utf8_valid_bytes(text) == text.size;
 }
+
+/* True for the bytes of a character after its first. */
+static inline bool utf8_continues(uint8_t byte)
+{
+    return (byte & 0xC0) == 0x80;
+}
+
+/* In characters. */
+size_t utf8_length(struct slice text);

@@ -15,7 +15,7 @@ MUST_USE bool filter_compile(struct slice arguments, struct filter **out, struct
 /* Accepts NULL. */
 void filter_free(struct filter *filter);
 
-/* Allocates nothing, and reads the headers once. `wall_ms` is the value of UTC(). Takes from *budget_bytes the work
+/* Allocates nothing. `wall_ms` is the value of UTC(). Takes from *budget_bytes the work
  * that it did, as a number of bytes that would take as long to deliver, so that the caller can cap a pass. */
 bool filter_matches(const struct filter *filter, const struct message *message, uint64_t wall_ms,
                     int64_t *budget_bytes);
