@@ -68,6 +68,11 @@ bool cluster_leading(const struct cluster *cluster)
     return cluster_in_good_standing(cluster) && replica_status(cluster->db)->leader == cluster->identity.node;
 }
 
+uint32_t cluster_feature_level(const struct cluster *cluster)
+{
+    return census_feature_level(&cluster->census);
+}
+
 size_t cluster_size(const struct cluster *cluster)
 {
     return cluster->census.count;

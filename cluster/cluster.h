@@ -50,6 +50,9 @@ size_t cluster_size(const struct cluster *cluster);
 const struct member *cluster_member_at(const struct cluster *cluster, size_t index);
 const struct member *cluster_member(const struct cluster *cluster, uint64_t id);
 
+/* The highest that every member understands. New rows and frames wait for it. */
+uint32_t cluster_feature_level(const struct cluster *cluster);
+
 /* Parents for records. The first is deleted when this node's session ends, and the second when the whole cluster has
  * restarted. Their keys are borrowed until control returns to the loop. Both are missing while there is no session. */
 struct mnesia_ref cluster_session_ref(const struct cluster *cluster);

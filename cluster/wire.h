@@ -4,7 +4,7 @@
 #include "cluster/address.h"
 #include "cluster/verdict.h"
 
-enum { WIRE_PROTOCOL = 1, WIRE_FEATURE_LEVEL = 1 };
+enum { WIRE_PROTOCOL = 1, WIRE_FEATURE_LEVEL = 2 };
 
 /* A detour is a bulk link that runs through a third member. */
 enum link_role { ROLE_CONTROL = 1, ROLE_BULK = 2, ROLE_CLIENT = 3, ROLE_DETOUR = 4 };

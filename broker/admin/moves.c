@@ -211,7 +211,7 @@ static bool takes_part(const struct request *request, const struct handle *queue
     struct handle_placement placement;
     handle_placement(queue, &placement);
     return placement.running && !handle_spec(queue)->owner && (placement.count > 1 || request_flag(request, "copy")) &&
-           strcmp(type, handle_quorum(queue) ? "classic" : "quorum") != 0;
+           (!queue_type_named(slice_from(type)) || strcmp(type, handle_type(queue)->name) == 0);
 }
 
 static void plan_rebalance(struct request *request, struct pattern *vhosts, struct pattern *names)
@@ -233,8 +233,8 @@ static void plan_rebalance(struct request *request, struct pattern *vhosts, stru
 static void rebalance(struct request *request)
 {
     const char *type = request_string(request, "type");
-    if (*type && strcmp(type, "all") != 0 && strcmp(type, "classic") != 0 && strcmp(type, "quorum") != 0) {
-        request_refuse(request, FAULT_USAGE, "<type> must be all, classic or quorum");
+    if (*type && strcmp(type, "all") != 0 && !queue_type_named(slice_from(type))) {
+        request_refuse(request, FAULT_USAGE, "<type> must be all, classic, quorum or stream");
         return;
     }
     struct error error;

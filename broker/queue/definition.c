@@ -5,15 +5,21 @@
 
 #include <inttypes.h>
 
-enum { DEFINITION_VERSION = 1, DEFINITION_DURABLE = 1, DEFINITION_AUTO_DELETE = 2 };
+/* A definition's version is its type's feature level, so a release that lacks the type refuses only such rows. */
+enum { DEFINITION_DURABLE = 1, DEFINITION_AUTO_DELETE = 2 };
 
-enum form { FORM_INTEGER, FORM_BOOLEAN, FORM_NAME, FORM_CHOICE };
-enum scope { SCOPE_ANY, SCOPE_CLASSIC, SCOPE_QUORUM, SCOPE_STREAM };
+enum form { FORM_INTEGER, FORM_BOOLEAN, FORM_NAME, FORM_CHOICE, FORM_TYPE };
+enum scope {
+    SCOPE_ANY,
+    SCOPE_CLASSIC = 1 << QUEUE_CLASSIC,
+    SCOPE_QUORUM = 1 << QUEUE_QUORUM,
+    SCOPE_STREAM = 1 << QUEUE_STREAM,
+};
 
 struct argument {
     const char *name;
     enum form form;
-    enum scope scope;    /* The type of queue that takes it. */
+    enum scope scope;    /* The types of queue that take it. */
     int64_t least, most; /* A `most` of zero is no limit. */
     const char *choices[6];
     const char *refusal; /* Of another choice. If it ends with a space, the value follows. */
@@ -37,8 +43,7 @@ static const struct argument arguments[] = {
     {"x-queue-mode", FORM_CHOICE, SCOPE_CLASSIC, .choices = {"default", "lazy"}, .refusal = "unsupported queue mode "},
     {"x-queue-version", FORM_INTEGER, .least = 1, .most = 2},
     {"x-single-active-consumer", .form = FORM_BOOLEAN},
-    {"x-queue-type", FORM_CHOICE, .choices = {"classic", "quorum", "undefined"}, .refusal = "unsupported queue type ",
-     .uncompared = true},
+    {"x-queue-type", FORM_TYPE, .choices = {"undefined"}, .refusal = "unsupported queue type ", .uncompared = true},
     {"x-queue-master-locator", FORM_CHOICE, SCOPE_CLASSIC, .choices = {LOCATORS},
      .refusal = "invalid_queue_locator_arg"},
     {"x-queue-leader-locator", FORM_CHOICE, .choices = {LOCATORS}, .refusal = "invalid_queue_locator_arg"},
@@ -50,14 +55,6 @@ static const struct argument arguments[] = {
     {"x-quorum-initial-group-size", FORM_INTEGER, SCOPE_QUORUM, .least = 1},
     {"x-consumer-timeout", FORM_INTEGER, .uncompared = true},
 };
-
-bool definition_quorum(const struct queue_spec *spec)
-{
-    struct field field;
-    struct slice type;
-    return table_find(spec->arguments, SLICE("x-queue-type"), &field) && field_text(field, &type) &&
-           slice_equal(type, SLICE("quorum"));
-}
 
 static void check_integer(const struct argument *argument, struct field field, struct buf *fault)
 {
@@ -88,19 +85,19 @@ static bool argument_valid(const struct queue_spec *spec, const struct argument 
     struct buf fault = {0};
     struct slice text;
     bool flag;
-    bool quorum = definition_quorum(spec);
+    const struct queue_type *type = queue_type_of(spec->arguments);
     if (argument->form == FORM_NAME && !field_text(field, &text))
         return error_set(error, REPLY_PRECONDITION_FAILED, "invalid type '%s' for arg '%s' in " QUEUE_TITLE,
                          field_type_name(field), argument->name, QUEUE_TITLE_ARGS(spec));
-    if (argument->scope != SCOPE_ANY && argument->scope != (quorum ? SCOPE_QUORUM : SCOPE_CLASSIC))
+    if (argument->scope != SCOPE_ANY && !(argument->scope & 1U << type->kind))
         return error_set(error, REPLY_PRECONDITION_FAILED,
                          "invalid arg '%s' for " QUEUE_TITLE " of queue type rabbit_%s_queue", argument->name,
-                         QUEUE_TITLE_ARGS(spec), quorum ? "quorum" : "classic");
+                         QUEUE_TITLE_ARGS(spec), type->name);
     if (argument->form == FORM_INTEGER)
         check_integer(argument, field, &fault);
     else if (argument->form == FORM_BOOLEAN ? !field_bool(field, &flag) : !field_text(field, &text))
         buf_printf(&fault, "{unacceptable_type,%s}", field_type_name(field));
-    else if (argument->form == FORM_CHOICE)
+    else if (argument->form == FORM_CHOICE || (argument->form == FORM_TYPE && !queue_type_named(text)))
         check_choice(argument, text, &fault);
     else if (argument->form == FORM_NAME && text.size > UINT8_MAX)
         buf_printf(&fault, "\"longer than 255 bytes\"");
@@ -110,8 +107,8 @@ static bool argument_valid(const struct queue_spec *spec, const struct argument 
     return valid;
 }
 
-/* NULL if a quorum queue can be declared like this. */
-static const char *quorum_obstacle(const struct queue_spec *spec)
+/* NULL if a replicated queue can be declared like this. */
+static const char *replication_obstacle(const struct queue_spec *spec)
 {
     if (spec->owner)
         return "exclusive-owner";
@@ -134,7 +131,7 @@ bool definition_valid(const struct queue_spec *spec, struct error *error)
         return error_set(error, REPLY_PRECONDITION_FAILED,
                          "invalid arg 'x-dead-letter-routing-key' for " QUEUE_TITLE ": routing_key_but_no_dlx_defined",
                          QUEUE_TITLE_ARGS(spec));
-    const char *obstacle = definition_quorum(spec) ? quorum_obstacle(spec) : NULL;
+    const char *obstacle = queue_type_of(spec->arguments)->replicated ? replication_obstacle(spec) : NULL;
     return !obstacle || error_set(error, REPLY_PRECONDITION_FAILED, "invalid property '%s' for " QUEUE_TITLE, obstacle,
                                   QUEUE_TITLE_ARGS(spec));
 }
@@ -186,7 +183,7 @@ bool queue_spec_equivalent(const struct queue_spec *existing, const struct queue
 {
     if (flags_differ(existing, "durable", wanted->durable, existing->durable, error) ||
         flags_differ(existing, "auto_delete", wanted->auto_delete, existing->auto_delete, error) ||
-        (definition_quorum(existing) != definition_quorum(wanted) &&
+        (queue_type_of(existing->arguments) != queue_type_of(wanted->arguments) &&
          arguments_differ(existing, wanted, "x-queue-type", error)))
         return false;
     for (size_t i = 0; (existing->arguments.size || wanted->arguments.size) && i < COUNT_OF(arguments); i++)
@@ -197,7 +194,7 @@ bool queue_spec_equivalent(const struct queue_spec *existing, const struct queue
 
 void definition_encode(const struct queue_spec *spec, struct buf *out)
 {
-    buf_u8(out, DEFINITION_VERSION);
+    buf_u8(out, (uint8_t)queue_type_of(spec->arguments)->feature_level);
     buf_u8(out, (uint8_t)((spec->durable ? DEFINITION_DURABLE : 0) | (spec->auto_delete ? DEFINITION_AUTO_DELETE : 0)));
     buf_u64(out, spec->owner);
     buf_put(out, spec->arguments);
@@ -215,5 +212,5 @@ bool definition_decode(struct slice key, struct slice definition, struct queue_s
     out->auto_delete = (flags & DEFINITION_AUTO_DELETE) != 0;
     out->owner = cursor_u64(&c);
     out->arguments = cursor_rest(&c);
-    return cursor_ok(&names) && cursor_ok(&c) && version == DEFINITION_VERSION;
+    return cursor_ok(&names) && cursor_ok(&c) && version == queue_type_of(out->arguments)->feature_level;
 }

@@ -7,7 +7,6 @@
 
 /* False, with a reply code in *error, if the flags or arguments are invalid. */
 MUST_USE bool definition_valid(const struct queue_spec *spec, struct error *error);
-bool definition_quorum(const struct queue_spec *spec);
 
 void definition_encode(const struct queue_spec *spec, struct buf *out);
 /* *out points into the key and the definition. False if they are malformed or of a newer version. */

@@ -18,6 +18,7 @@ const struct queue_spec *handle_spec(const struct handle *handle);
 /* The `created` stamp of the queue's record, which is in TABLE_QUEUES under its scoped key. */
 uint64_t handle_identity(const struct handle *handle);
 bool handle_deleted(const struct handle *handle);
+const struct queue_type *handle_type(const struct handle *handle);
 /* True for `x-queue-type: quorum`. */
 bool handle_quorum(const struct handle *handle);
 /* True if deliveries should carry an `x-delivery-count` header. */

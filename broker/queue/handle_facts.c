@@ -16,14 +16,19 @@ bool handle_deleted(const struct handle *handle)
     return handle->health == GROUP_LOST;
 }
 
+const struct queue_type *handle_type(const struct handle *handle)
+{
+    return handle->rules.type;
+}
+
 bool handle_quorum(const struct handle *handle)
 {
-    return handle->rules.quorum;
+    return handle->rules.type->kind == QUEUE_QUORUM;
 }
 
 bool handle_counts_deliveries(const struct handle *handle)
 {
-    return handle->rules.quorum || handle->rules.delivery_limit != RULE_NONE;
+    return handle->rules.type->kind == QUEUE_QUORUM || handle->rules.delivery_limit != RULE_NONE;
 }
 
 uint64_t handle_consumer_timeout_ms(const struct handle *handle)

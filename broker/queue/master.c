@@ -257,7 +257,7 @@ enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob
     ASSERT(valid);
     struct entry entry = {.message = message,
                           .weight = (uint32_t)decoded.body.size,
-                          .persistent = queue->durable && (decoded.persistent || rules->quorum),
+                          .persistent = queue->durable && (decoded.persistent || rules->type->replicated),
                           .redelivered =
                               (flags & OP_RESENT) && ((flags & OP_UNTRACKED) || mirror_forgetful(queue->group))};
     if (UNLIKELY(flags & OP_IMMEDIATE) && !has_room_at_once(queue))

@@ -170,7 +170,7 @@ static bool post(struct queue *queue, uint64_t id, const struct blob *original, 
             queue_remove(queue, (struct range){id, id});
         return true;
     }
-    message.persistent |= rules->quorum;
+    message.persistent |= rules->type->replicated;
     struct death death = {queue->handle->spec.name, rules->dead_letter_exchange, rules->dead_letter_key, reason,
                           loop_wall_ms(queue->loop)};
     struct blob *blob = death_letter(&message, &death);

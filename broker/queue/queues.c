@@ -1,4 +1,5 @@
 /* Joins mirror groups, the store, links and policies to handles and masters. */
+#include "broker/amqp/reply.h"
 #include "broker/queue/definition.h"
 #include "broker/queue/master.h"
 #include "broker/store/backlog.h"
@@ -15,7 +16,8 @@ const char *queues_title(struct queues *queues, const struct handle *handle)
 static void read_rules(const struct queues *queues, const struct queue_spec *spec, struct rules *out)
 {
     const struct queues_options *options = &queues->options;
-    rules_init(out, spec, options->find_policy(options->owner, spec->vhost, spec->name, definition_quorum(spec)));
+    enum queue_kind kind = queue_type_of(spec->arguments)->kind;
+    rules_init(out, spec, options->find_policy(options->owner, spec->vhost, spec->name, kind));
 }
 
 static void on_loaded(void *owner)
@@ -337,6 +339,11 @@ bool queues_declare(struct queues *queues, const struct queue_spec *spec, struct
     if (!definition_valid(spec, error))
         return false;
     struct cluster *cluster = queues->options.cluster;
+    const struct queue_type *type = queue_type_of(spec->arguments);
+    if (type->feature_level > cluster_feature_level(cluster))
+        return error_set(error, REPLY_PRECONDITION_FAILED,
+                         "cannot declare " QUEUE_TITLE " of type %s until every node has been upgraded",
+                         QUEUE_TITLE_ARGS(spec), type->name);
     struct rules rules;
     struct wish wished;
     struct placement placement;

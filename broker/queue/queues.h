@@ -1,5 +1,6 @@
 /* Every queue of the cluster, as this node knows them: declaring and finding them. handle.h is the way into one. */
 #pragma once
+#include "broker/queue/types.h"
 #include "broker/store/message.h"
 #include "broker/store/store.h"
 #include "cluster/cluster.h"
@@ -27,7 +28,7 @@ struct queues_options {
     struct cluster *cluster;
     struct store *store;
     void *owner; /* For the two functions below. */
-    struct queue_policy (*find_policy)(void *owner, struct slice vhost, struct slice name, bool quorum);
+    struct queue_policy (*find_policy)(void *owner, struct slice vhost, struct slice name, enum queue_kind kind);
     /* The queues that a dead letter goes to, each once, by its exchange, routing key, CC header and blind keys.
      * The array is borrowed until the next call. */
     size_t (*route)(void *owner, struct slice vhost, const struct message *message, struct handle *const **targets);

@@ -1,7 +1,6 @@
 #include "broker/queue/rules.h"
 
 #include "broker/amqp/table.h"
-#include "broker/queue/definition.h"
 #include "cluster/lifecycle.h"
 
 enum { QUORUM_COPIES = 3, QUORUM_DELIVERY_LIMIT = 20 };
@@ -99,13 +98,13 @@ void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue
 {
     const struct sources from = {spec->arguments, policy};
     *rules = (struct rules){
+        .type = queue_type_of(spec->arguments),
         .ttl_ms = number(&from, "x-message-ttl", RULE_NONE),
         .max_length = number(&from, "x-max-length", RULE_NONE),
         .max_bytes = number(&from, "x-max-length-bytes", RULE_NONE),
         .expires_ms = number(&from, "x-expires", RULE_NONE),
         .consumer_timeout_ms = number(&from, "x-consumer-timeout", RULE_NONE),
         .max_priority = (uint8_t)number(&from, "x-max-priority", 0),
-        .quorum = definition_quorum(spec),
         .async_flush = slice_equal(policy_text(&from, "confirm-flush"), SLICE("async")),
         .overflow = read_overflow(&from),
         .locator = read_locator(&from),
@@ -114,14 +113,14 @@ void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue
         .copies = 1,
     };
     /* Without a dead-letter exchange, a default limit would discard confirmed messages unasked. */
-    bool limited = rules->quorum && rules->dead_letter_exchange.data;
+    bool limited = rules->type->kind == QUEUE_QUORUM && rules->dead_letter_exchange.data;
     rules->delivery_limit = number(&from, "x-delivery-limit", limited ? QUORUM_DELIVERY_LIMIT : RULE_NONE);
     struct field field;
     bool flag = false;
     rules->single_active =
         table_find(spec->arguments, SLICE("x-single-active-consumer"), &field) && field_bool(field, &flag) && flag;
-    if (rules->quorum) {
-        uint64_t initial = number(&from, "x-quorum-initial-group-size", QUORUM_COPIES);
+    if (rules->type->replicated) {
+        uint64_t initial = number(&from, rules->type->copies_argument, QUORUM_COPIES);
         rules->copies = min_u64(number(&from, "x-target-group-size", initial), CLUSTER_MAX_MEMBERS);
     } else if (!spec->owner) {
         read_mirroring(rules, &from);
@@ -139,7 +138,7 @@ void rules_wish(const struct rules *rules, const struct cluster *cluster, struct
 {
     *out = (struct wish){
         .copies = rules->copies,
-        .quorum = rules->quorum,
+        .quorum = rules->type->replicated,
         .manual_sync = rules->manual_sync,
         .promote_on_failure = rules->promote_on_failure,
         .promote_on_shutdown = rules->promote_on_shutdown,

@@ -9,10 +9,11 @@ enum overflow { OVERFLOW_DROP_HEAD, OVERFLOW_REJECT, OVERFLOW_REJECT_AND_DEAD_LE
 enum locator { LOCATOR_LOCAL, LOCATOR_FEWEST, LOCATOR_RANDOM };
 
 struct rules {
+    const struct queue_type *type;
     /* Each is RULE_NONE where nothing sets it. */
     uint64_t ttl_ms, max_length, max_bytes, delivery_limit, expires_ms, consumer_timeout_ms;
     uint8_t max_priority;
-    bool quorum, single_active, async_flush;
+    bool single_active, async_flush;
     enum overflow overflow;
     enum locator locator;
     struct slice dead_letter_exchange, dead_letter_key; /* Each has no pointer where nothing sets it. */

@@ -3,18 +3,19 @@
 #include "broker/routing/index.h"
 #include "broker/routing/policy_keys.h"
 
-enum subject { SUBJECT_EXCHANGE = 1, SUBJECT_CLASSIC = 2, SUBJECT_QUORUM = 4 };
+/* A kind of queue is the bit SUBJECT_QUEUE << kind. */
+enum subject { SUBJECT_EXCHANGE = 1, SUBJECT_QUEUE = 2 };
 
 static const struct scope {
     const char *name;
     unsigned subjects;
 } scopes[] = {
-    {"all", SUBJECT_EXCHANGE | SUBJECT_CLASSIC | SUBJECT_QUORUM},
+    {"all", ~0U},
     {"exchanges", SUBJECT_EXCHANGE},
-    {"queues", SUBJECT_CLASSIC | SUBJECT_QUORUM},
-    {"classic_queues", SUBJECT_CLASSIC},
-    {"quorum_queues", SUBJECT_QUORUM},
-    {"streams", 0},
+    {"queues", ~(unsigned)SUBJECT_EXCHANGE},
+    {"classic_queues", SUBJECT_QUEUE << QUEUE_CLASSIC},
+    {"quorum_queues", SUBJECT_QUEUE << QUEUE_QUORUM},
+    {"streams", SUBJECT_QUEUE << QUEUE_STREAM},
 };
 
 struct policy {
@@ -59,7 +60,7 @@ const struct policy_spec *policy_next(const struct router *router, enum policy_k
 }
 
 static const struct policy_spec *strongest(const struct router *router, enum policy_kind kind, struct slice vhost,
-                                           struct slice name, enum subject subject)
+                                           struct slice name, unsigned subject)
 {
     const struct ranking *ranking = map_get(&router->rankings[kind], vhost);
     if (!ranking)
@@ -73,9 +74,9 @@ static const struct policy_spec *strongest(const struct router *router, enum pol
 }
 
 const struct policy_spec *policy_of_queue(const struct router *router, enum policy_kind kind, struct slice vhost,
-                                          struct slice name, bool quorum)
+                                          struct slice name, enum queue_kind type)
 {
-    return strongest(router, kind, vhost, name, quorum ? SUBJECT_QUORUM : SUBJECT_CLASSIC);
+    return strongest(router, kind, vhost, name, (unsigned)SUBJECT_QUEUE << type);
 }
 
 const struct policy_spec *policy_of_exchange(const struct router *router, struct slice vhost, struct slice name)
@@ -83,10 +84,10 @@ const struct policy_spec *policy_of_exchange(const struct router *router, struct
     return name.size ? strongest(router, POLICY_USER, vhost, name, SUBJECT_EXCHANGE) : NULL;
 }
 
-struct queue_policy router_find_policy(void *router, struct slice vhost, struct slice name, bool quorum)
+struct queue_policy router_find_policy(void *router, struct slice vhost, struct slice name, enum queue_kind kind)
 {
-    const struct policy_spec *user = policy_of_queue(router, POLICY_USER, vhost, name, quorum);
-    const struct policy_spec *imposed = policy_of_queue(router, POLICY_OPERATOR, vhost, name, quorum);
+    const struct policy_spec *user = policy_of_queue(router, POLICY_USER, vhost, name, kind);
+    const struct policy_spec *imposed = policy_of_queue(router, POLICY_OPERATOR, vhost, name, kind);
     return (struct queue_policy){user ? user->definition : NULL, imposed ? imposed->definition : NULL};
 }
 

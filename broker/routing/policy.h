@@ -19,7 +19,7 @@ const struct policy_spec *policy_next(const struct router *router, enum policy_k
 
 /* The policy that applies, or NULL. Operator policies do not apply to exchanges. */
 const struct policy_spec *policy_of_queue(const struct router *router, enum policy_kind kind, struct slice vhost,
-                                          struct slice name, bool quorum);
+                                          struct slice name, enum queue_kind type);
 const struct policy_spec *policy_of_exchange(const struct router *router, struct slice vhost, struct slice name);
 
 /* Creates or replaces a policy. False, with nothing added, if any part is invalid. It conflicts if the virtual host is

@@ -16,7 +16,7 @@ void router_attach(struct router *router, struct queues *queues);
 void router_free(struct router *router);
 
 /* For queues_options, whose `owner` is the router. */
-struct queue_policy router_find_policy(void *router, struct slice vhost, struct slice name, bool quorum);
+struct queue_policy router_find_policy(void *router, struct slice vhost, struct slice name, enum queue_kind kind);
 size_t router_route_by_name(void *router, struct slice vhost, const struct message *message,
                             struct handle *const **targets);
 

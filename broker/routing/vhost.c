@@ -46,9 +46,9 @@ static bool metadata_valid(const json_t *metadata, struct error *error)
         return error_set(error, REPLY_PRECONDITION_FAILED, "a virtual host's metadata must be a JSON object");
     const json_t *type = json_object_get(metadata, "default_queue_type");
     const char *name = json_string_value(type);
-    if (!type || (name && (!strcmp(name, "classic") || !strcmp(name, "quorum") || !strcmp(name, "undefined"))))
+    if (!type || (name && (queue_type_named(slice_from(name)) || !strcmp(name, "undefined"))))
         return true;
-    return error_set(error, REPLY_PRECONDITION_FAILED, "the default queue type must be classic or quorum");
+    return error_set(error, REPLY_PRECONDITION_FAILED, "the default queue type must be classic, quorum or stream");
 }
 
 bool vhost_put(const struct router *router, struct slice name, const json_t *metadata, struct mnesia_txn *txn,

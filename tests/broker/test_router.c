@@ -417,14 +417,14 @@ START_TEST(strongest_matching_policy_applies)
     set_policy(&b, "first", "job", "queues", 1);
     set_policy(&b, "quorum", "", "quorum_queues", 5);
     ck_assert_uint_ge(b.queues.policy_changes, 3);
-    ck_assert(named(policy_of_queue(b.router, POLICY_USER, VHOST, SLICE("my.jobs"), false), "first"));
-    ck_assert(named(policy_of_queue(b.router, POLICY_USER, VHOST, SLICE("my.jobs"), true), "quorum"));
+    ck_assert(named(policy_of_queue(b.router, POLICY_USER, VHOST, SLICE("my.jobs"), QUEUE_CLASSIC), "first"));
+    ck_assert(named(policy_of_queue(b.router, POLICY_USER, VHOST, SLICE("my.jobs"), QUEUE_QUORUM), "quorum"));
     ck_assert(named(policy_of_exchange(b.router, VHOST, SLICE("my.jobs")), "later"));
-    ck_assert_ptr_null(policy_of_queue(b.router, POLICY_OPERATOR, VHOST, SLICE("my.jobs"), false));
-    ck_assert_ptr_null(policy_of_queue(b.router, POLICY_USER, SLICE("other"), SLICE("my.jobs"), false));
+    ck_assert_ptr_null(policy_of_queue(b.router, POLICY_OPERATOR, VHOST, SLICE("my.jobs"), QUEUE_CLASSIC));
+    ck_assert_ptr_null(policy_of_queue(b.router, POLICY_USER, SLICE("other"), SLICE("my.jobs"), QUEUE_CLASSIC));
 
     set_policy(&b, "later", "", "all", 9);
-    struct queue_policy found = router_find_policy(b.router, VHOST, SLICE("my.jobs"), true);
+    struct queue_policy found = router_find_policy(b.router, VHOST, SLICE("my.jobs"), QUEUE_QUORUM);
     ck_assert_int_eq(json_integer_value(json_object_get(found.user, "max-length")), 9);
     delete_vhost(&b);
     ck_assert_ptr_null(policy_next(b.router, POLICY_USER, &(size_t){0}));

@@ -84,6 +84,11 @@ bool cluster_leading(const struct cluster *cluster)
     return cluster == cluster->world->nodes;
 }
 
+uint32_t cluster_feature_level(UNUSED const struct cluster *cluster)
+{
+    return UINT32_MAX;
+}
+
 size_t cluster_size(UNUSED const struct cluster *cluster)
 {
     return NODES;
@@ -466,7 +471,7 @@ static struct slice queue_name(size_t index)
 }
 
 static struct queue_policy find_policy(void *owner, UNUSED struct slice vhost, UNUSED struct slice name,
-                                       UNUSED bool quorum)
+                                       UNUSED enum queue_kind kind)
 {
     return (struct queue_policy){.user = ((struct cluster *)owner)->world->policy};
 }

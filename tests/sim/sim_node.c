@@ -25,11 +25,12 @@ static const json_t *policy_definition(enum sim_policy policy)
     return parsed[policy];
 }
 
-static struct queue_policy find_policy(void *owner, UNUSED struct slice vhost, struct slice name, bool quorum)
+static struct queue_policy find_policy(void *owner, UNUSED struct slice vhost, struct slice name, enum queue_kind kind)
 {
     const struct sim_node *node = owner;
     const struct mnesia_record *record = mnesia_get(cluster_db(node->cluster), TABLE_POLICIES, name);
-    return (struct queue_policy){.user = record && !quorum ? policy_definition(record->value.data[0]) : NULL};
+    return (struct queue_policy){.user =
+                                     record && kind == QUEUE_CLASSIC ? policy_definition(record->value.data[0]) : NULL};
 }
 
 void sim_node_set_policy(struct sim_node *node, size_t slot, enum sim_policy policy)

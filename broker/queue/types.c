@@ -1,0 +1,25 @@
+#include "broker/queue/types.h"
+
+#include "broker/amqp/table.h"
+
+static const struct queue_type types[] = {
+    {QUEUE_CLASSIC, "classic", .feature_level = 1},
+    {QUEUE_QUORUM, "quorum", 1, "x-quorum-initial-group-size", .replicated = true},
+};
+
+const struct queue_type *queue_type_named(struct slice name)
+{
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (slice_equal(name, slice_from(types[i].name)))
+            return &types[i];
+    return NULL;
+}
+
+const struct queue_type *queue_type_of(struct slice arguments)
+{
+    struct field field;
+    struct slice name;
+    bool named = table_find(arguments, SLICE("x-queue-type"), &field) && field_text(field, &name);
+    const struct queue_type *type = named ? queue_type_named(name) : NULL;
+    return type ? type : &types[QUEUE_CLASSIC];
+}
