@@ -51,6 +51,8 @@ void mnesia_unsubscribe(struct mnesia_subscriber *subscriber);
 struct mnesia_txn *mnesia_txn_new(void);
 /* Only for one that was not submitted. */
 void mnesia_txn_free(struct mnesia_txn *txn);
+/* What counts towards MNESIA_MAX_TXN_BYTES. */
+size_t mnesia_txn_bytes(const struct mnesia_txn *txn);
 
 void mnesia_guard_absent(struct mnesia_txn *txn, uint8_t table, struct slice key);
 void mnesia_guard_created(struct mnesia_txn *txn, uint8_t table, struct slice key, uint64_t created);

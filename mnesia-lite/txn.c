@@ -30,6 +30,11 @@ void mnesia_txn_free(struct mnesia_txn *txn)
     free(txn);
 }
 
+size_t mnesia_txn_bytes(const struct mnesia_txn *txn)
+{
+    return txn->steps.size;
+}
+
 static void put_ref(struct buf *out, struct mnesia_ref ref)
 {
     ASSERT(ref.table < MNESIA_TABLES);

@@ -19,6 +19,7 @@ enum parameter_type {
     PARAMETER_INTEGER,
     PARAMETER_FLAG,
     PARAMETER_OBJECT,
+    PARAMETER_JSON, /* Any value. */
     PARAMETER_FILE, /* An object that a command reads from a file. */
     PARAMETER_LIST, /* Of texts: all the remaining words of a command. */
 };
@@ -110,4 +111,5 @@ json_t *operation_columns(const struct operation *operation, const json_t *argum
 
 extern const struct operation node_operations[], check_operations[], cluster_operations[], user_operations[],
     permission_operations[], vhost_operations[], policy_operations[], queue_operations[], slave_operations[],
-    move_operations[], topology_operations[], client_operations[], definition_operations[];
+    move_operations[], topology_operations[], client_operations[], definition_operations[], parameter_operations[],
+    certificate_operations[];

@@ -7,23 +7,33 @@
 #include <openssl/evp.h>
 #include <openssl/rand.h>
 #include <stdio.h>
+#include <strings.h>
 
 enum { ROUNDS = 210000, MAX_ROUNDS = 10 * ROUNDS, MAX_HASH_BYTES = 72 };
 
 static const struct scheme {
-    const char *name;
+    const char *name, *short_name;
     const EVP_MD *(*digest)(void);
     size_t prefix_bytes, digest_bytes; /* The prefix is all that comes before the digest. */
 } schemes[PASSWORD_SCHEMES] = {
-    [PASSWORD_PBKDF2] = {"warren_password_hashing_pbkdf2_sha512", EVP_sha512, 4 + 16, 32},
-    [PASSWORD_SHA256] = {"rabbit_password_hashing_sha256", EVP_sha256, 4, 32},
-    [PASSWORD_SHA512] = {"rabbit_password_hashing_sha512", EVP_sha512, 4, 64},
-    [PASSWORD_MD5] = {"rabbit_password_hashing_md5", EVP_md5, 4, 16},
+    [PASSWORD_PBKDF2] = {"warren_password_hashing_pbkdf2_sha512", "pbkdf2", EVP_sha512, 4 + 16, 32},
+    [PASSWORD_SHA256] = {"rabbit_password_hashing_sha256", "sha256", EVP_sha256, 4, 32},
+    [PASSWORD_SHA512] = {"rabbit_password_hashing_sha512", "sha512", EVP_sha512, 4, 64},
+    [PASSWORD_MD5] = {"rabbit_password_hashing_md5", "md5", EVP_md5, 4, 16},
 };
 
 const char *password_scheme_name(enum password_scheme scheme)
 {
     return schemes[scheme].name;
+}
+
+enum password_scheme password_scheme_named(const char *name)
+{
+    enum password_scheme scheme = 0;
+    while (scheme < PASSWORD_SCHEMES && strcmp(schemes[scheme].name, name) != 0 &&
+           strcasecmp(schemes[scheme].short_name, name) != 0)
+        scheme++;
+    return scheme;
 }
 
 static bool decode(const struct password_hash *hash, uint8_t raw[MAX_HASH_BYTES])
@@ -57,9 +67,7 @@ static bool derive(enum password_scheme kind, const uint8_t *prefix, struct slic
 
 bool password_hash_parse(const char *scheme_name, const char *text, struct password_hash *out, struct error *error)
 {
-    *out = (struct password_hash){0};
-    while (out->scheme < PASSWORD_SCHEMES && strcmp(schemes[out->scheme].name, scheme_name) != 0)
-        out->scheme++;
+    *out = (struct password_hash){.scheme = password_scheme_named(scheme_name)};
     if (out->scheme == PASSWORD_SCHEMES)
         return error_set(error, REPLY_PRECONDITION_FAILED, "unknown hashing algorithm '%s'", scheme_name);
     uint8_t raw[MAX_HASH_BYTES];

@@ -15,6 +15,8 @@ struct password_hash {
 };
 
 const char *password_scheme_name(enum password_scheme scheme);
+/* By its name, or by the short form: pbkdf2, sha256, sha512 or md5. PASSWORD_SCHEMES if there is none. */
+enum password_scheme password_scheme_named(const char *name);
 
 /* Checks a hash that was made elsewhere. False, with a reply code in *error, if it is not one of the above. */
 MUST_USE bool password_hash_parse(const char *scheme_name, const char *text, struct password_hash *out,

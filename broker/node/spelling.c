@@ -24,6 +24,17 @@ bool spelling_resembles(struct slice typed, struct slice known)
     return spelling_distance(typed, known) <= min_u64(known.size / 3, 3);
 }
 
+void spelling_consider(struct suggestion *suggestion, const char *known)
+{
+    enum { SHORTEST_PART = 4 };
+    struct slice typed = suggestion->typed;
+    bool part = typed.size >= SHORTEST_PART && memmem(known, strlen(known), typed.data, typed.size);
+    size_t distance = spelling_distance(typed, slice_from(known));
+    if ((part || spelling_resembles(typed, slice_from(known))) &&
+        (!suggestion->nearest || distance < suggestion->distance))
+        *suggestion = (struct suggestion){typed, known, distance};
+}
+
 void spelling_put_visible(struct buf *out, struct slice text)
 {
     for (size_t i = 0; i < text.size; i++) {

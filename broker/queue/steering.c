@@ -50,6 +50,23 @@ bool handle_depends_on(const struct handle *handle, uint64_t node)
     return found;
 }
 
+bool handle_quorum_needs(const struct handle *handle, uint64_t node)
+{
+    if (!handle_type(handle)->replicated)
+        return false;
+    struct placement placement;
+    group_placement(handle->group, &placement);
+    size_t counted = 0, others = 0;
+    bool found = false;
+    for (const struct copy *copy = placement.copies; copy < placement.copies + placement.count; copy++) {
+        const struct member *member = cluster_member(handle->queues->options.cluster, copy->node);
+        counted += copy->counted;
+        others += copy->synchronised && copy->node != node && member && member->session;
+        found |= copy->synchronised && copy->node == node;
+    }
+    return found && others * 2 <= counted;
+}
+
 void handle_force_master(const struct handle *handle, uint64_t node, struct mnesia_txn *txn)
 {
     const struct cluster *cluster = handle->queues->options.cluster;

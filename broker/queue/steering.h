@@ -18,6 +18,8 @@ bool handle_stranded(const struct handle *handle);
 
 /* True if the node has a synchronised copy and no other member has one, whether they are up or down. */
 bool handle_depends_on(const struct handle *handle, uint64_t node);
+/* True if the queue confirms by a majority of its copies, and the node has one that the majority needs. */
+bool handle_quorum_needs(const struct handle *handle, uint64_t node);
 
 /* Adds to txn the promotion of the slave on `node`, whatever it lacks. It conflicts if the copies change first.
  * The queue must be stranded, and the node one of those that handle_placement gives as slaves. */

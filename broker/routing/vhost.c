@@ -1,4 +1,5 @@
 /* A record's value:  version u8 | max_connections i64 | max_queues i64 | metadata as JSON */
+#include "broker/amqp/table.h"
 #include "broker/routing/index.h"
 
 static const struct {
@@ -78,26 +79,55 @@ bool vhost_put(const struct router *router, struct slice name, const json_t *met
     return true;
 }
 
+const char *vhost_standard_type(struct slice exchange)
+{
+    for (size_t i = 0; i < COUNT_OF(standard_exchanges); i++)
+        if (slice_equal(exchange, slice_from(standard_exchanges[i].name)))
+            return standard_exchanges[i].type;
+    return NULL;
+}
+
+const struct queue_type *vhost_default_type(const json_t *metadata, const struct queue_spec *spec)
+{
+    const char *name = json_string_value(json_object_get(metadata, "default_queue_type"));
+    const struct queue_type *type = name ? queue_type_named(slice_from(name)) : NULL;
+    struct field named;
+    bool applies = type && type->replicated && spec->durable && !spec->auto_delete &&
+                   !table_find(spec->arguments, SLICE("x-queue-type"), &named);
+    return applies ? type : NULL;
+}
+
+bool vhost_limits_valid(const json_t *limits, struct error *error)
+{
+    if (limits && !json_is_object(limits))
+        return error_set(error, REPLY_PRECONDITION_FAILED, "limits must be a JSON object");
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)limits, key, value) {
+        if (strcmp(key, "max-queues") != 0 && strcmp(key, "max-connections") != 0)
+            return error_set(error, REPLY_PRECONDITION_FAILED, "'%s' is not a limit; use max-connections or max-queues",
+                             key);
+        if (!json_is_integer(value))
+            return error_set(error, REPLY_PRECONDITION_FAILED, "%s should be an integer", key);
+    }
+    return true;
+}
+
+static int64_t limit_of(const json_t *limits, const char *key)
+{
+    return json_object_get(limits, key) ? json_integer_value(json_object_get(limits, key)) : -1;
+}
+
 bool vhost_set_limits(const struct router *router, struct slice name, const json_t *limits, struct mnesia_txn *txn,
                       struct error *error)
 {
     const struct vhost *existing = vhost_find(router, name);
     if (!existing)
         return error_set(error, REPLY_NOT_FOUND, "Virtual host '%.*s' does not exist", SLICE_ARGS(name));
-    if (limits && !json_is_object(limits))
-        return error_set(error, REPLY_PRECONDITION_FAILED, "limits must be a JSON object");
-    struct vhost vhost = {.name = name, .metadata = existing->metadata, .max_connections = -1, .max_queues = -1};
-    const char *key;
-    const json_t *value;
-    json_object_foreach((json_t *)limits, key, value) {
-        bool queues = !strcmp(key, "max-queues");
-        if (!queues && strcmp(key, "max-connections") != 0)
-            return error_set(error, REPLY_PRECONDITION_FAILED, "'%s' is not a limit; use max-connections or max-queues",
-                             key);
-        if (!json_is_integer(value))
-            return error_set(error, REPLY_PRECONDITION_FAILED, "%s should be an integer", key);
-        *(queues ? &vhost.max_queues : &vhost.max_connections) = json_integer_value(value);
-    }
+    if (!vhost_limits_valid(limits, error))
+        return false;
+    struct vhost vhost = {name, existing->metadata, limit_of(limits, "max-connections"),
+                          limit_of(limits, "max-queues")};
     write_vhost(router, &vhost, txn);
     return true;
 }
