@@ -89,11 +89,8 @@ static void apply_row(struct group *group, const struct mnesia_record *record, c
         mirror_lead(group, placement);
         feeds_follow(group, placement);
     }
-    if (begins) {
-        if (!first)
-            log_debug(options->log, "%s has its master here now", options->ops->title(group->owner));
+    if (begins)
         options->ops->on_lead(group->owner, first && group->origins_known && placement->epoch == 1);
-    }
     options->ops->on_moved(group->owner);
     group_review(group);
 }
@@ -347,4 +344,10 @@ uint64_t group_missing(const struct group *group, uint64_t node)
         return 0;
     uint64_t live = group->groups->options.storage->live(group->backlog)->count;
     return feed->state >= FEED_FETCHING ? min_u64(feed->missing.count, live) : live;
+}
+
+uint64_t group_lag_bytes(const struct group *group, uint64_t node)
+{
+    const struct feed *feed = feeds_find(group, node);
+    return feed && feed->link ? feed->sent_bytes - feed->synced_bytes : 0;
 }

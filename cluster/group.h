@@ -113,3 +113,5 @@ void group_stay(struct group *group);
 void group_synchronise(struct group *group, bool wanted);
 /* On the master: how many entries that slave still has to fetch. */
 uint64_t group_missing(const struct group *group, uint64_t node);
+/* On the master: the bytes that were sent to that slave and that it has yet to sync. */
+uint64_t group_lag_bytes(const struct group *group, uint64_t node);

@@ -4,7 +4,7 @@
 #include "cluster/lifecycle.h"
 
 /* The numbers never change. */
-enum rpc_service { RPC_MEMBERSHIP = 1, RPC_ADMIN = 2, RPC_NODE = 3, RPC_QUEUES = 4, RPC_SERVICES = 8 };
+enum rpc_service { RPC_MEMBERSHIP = 1, RPC_ADMIN = 2, RPC_NODE = 3, RPC_QUEUES = 4, RPC_METERS = 5, RPC_SERVICES = 8 };
 
 enum { RPC_MAX_BYTES = 512 << 20 };
 

@@ -3,6 +3,7 @@
 #include "broker/admin/definitions.h"
 #include "broker/admin/envelope.h"
 #include "broker/admin/request.h"
+#include "broker/admin/shares.h"
 #include "broker/node/files.h"
 
 #include <inttypes.h>
@@ -214,6 +215,7 @@ struct admin *admin_new(struct node *node, struct error *error)
     list_init(&admin->requests);
     node->hooks = (struct node_hooks){admin, provision, on_broker_end};
     rpc_serve(node->cluster, RPC_ADMIN, on_rpc, admin);
+    shares_serve(node);
     return admin;
 }
 

@@ -25,6 +25,7 @@ struct admin_order {
     bool local;          /* Only this node's share of an operation that spans the cluster. */
     void (*done)(void *owner, const struct admin_answer *answer);
     void *owner;
+    const char *actor; /* Who asks, for the log: "user 'ann' from 10.0.0.5". Copied. NULL logs nothing. */
 };
 
 /* `done` runs once, never inside this function. */

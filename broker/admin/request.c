@@ -1,6 +1,7 @@
 #include "broker/admin/request.h"
 
 #include "broker/admin/envelope.h"
+#include "broker/admin/shares.h"
 #include "broker/admin/values.h"
 #include "broker/amqp/reply.h"
 #include "broker/auth/document.h"
@@ -90,6 +91,7 @@ static void finish(struct request *request, const struct error *error)
     json_decref(request->result);
     json_decref(request->warnings);
     json_decref(request->notes);
+    shares_free(request->shares);
     free(request);
 }
 

@@ -56,6 +56,7 @@ struct request {
     struct handle_call queue_call;
     struct login login;
     struct hashing *hashing;
+    struct shares *shares; /* From rates_gather. */
 };
 
 /* Arguments have been checked against the operation's parameters. One that is left out is NULL, empty or false. */

@@ -114,6 +114,8 @@ static const struct key keys[] = {
      .help = "Memory for messages and their index, over all queues. 0 lets the store choose."},
     {"store.segment_size", KEY_BYTES, "0", .max = 1 << 30,
      .help = "The size of a file of the message log. 0 lets the store choose."},
+    {"collect_statistics_interval", KEY_NUMBER, "5000", .min = 100, .max = 3600000,
+     .help = "Milliseconds over which message rates are measured."},
     {"log.console.level", KEY_CHOICE, "info", .choices = "debug, info, warning, error, none",
      .help = "The least that is logged to standard error."},
 

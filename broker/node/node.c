@@ -3,6 +3,7 @@
 #include "broker/node/files.h"
 #include "broker/node/resources.h"
 #include "broker/node/version.h"
+#include "broker/stats/stats.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -38,6 +39,7 @@ static void build_broker(struct node *node)
 {
     struct mnesia *db = cluster_db(node->cluster);
     struct broker *broker = node->broker = xcalloc(1, sizeof *broker);
+    broker->stats = stats_new(node->loop, db, settings_number(node->settings, "collect_statistics_interval"));
     broker->router = router_new(db, &node->log);
     broker->queues = queues_new(&(struct queues_options){.loop = node->loop,
                                                          .log = &node->log,
@@ -45,7 +47,8 @@ static void build_broker(struct node *node)
                                                          .store = node->store,
                                                          .owner = broker->router,
                                                          .find_policy = router_find_policy,
-                                                         .route = router_route_by_name});
+                                                         .route = router_route_by_name,
+                                                         .stats = broker->stats});
     router_attach(broker->router, broker->queues);
     broker->access = access_new(db);
     broker->logins = logins_new(node->loop, db, node->front.loopback_users);
@@ -56,6 +59,7 @@ static void build_broker(struct node *node)
                                    .queues = broker->queues,
                                    .router = broker->router,
                                    .access = broker->access,
+                                   .stats = broker->stats,
                                    .consumer_timeout_ms = settings_number(node->settings, "consumer_timeout"),
                                    .max_transaction_bytes = settings_number(node->settings, "max_transaction_size")});
     broker->alarms = alarms_new(&(struct alarms_options){.loop = node->loop,
@@ -98,6 +102,7 @@ static void free_broker(struct node *node)
     router_free(broker->router);
     logins_free(broker->logins);
     access_free(broker->access);
+    stats_free(broker->stats);
     free(broker);
 }
 

@@ -13,6 +13,7 @@
 #include "cluster/lifecycle.h"
 
 struct broker {
+    struct stats *stats;
     struct router *router;
     struct queues *queues;
     struct access *access;

@@ -91,6 +91,7 @@ void handle_review(struct handle *handle)
         handle_detach(handle);
     handle->failed_over |= epoch != handle->epoch && handle->consumers.count;
     handle->epoch = epoch;
+    handle->master_node = group_master(handle->group);
     handle->health = group_health(handle->group);
     if (handle->health >= GROUP_STRANDED)
         handle_detach(handle);
@@ -202,10 +203,19 @@ static void conclude(const struct op *op, enum outcome outcome)
     blob_unref(op->message);
 }
 
+/* The outcome of a publish that cannot reach a master. */
+static enum outcome turn_away(struct handle *handle, bool lost)
+{
+    if (lost)
+        return OUTCOME_NO_QUEUE;
+    meter_refuse(&handle->meter, STAT_REFUSED_UNREACHABLE, 1);
+    return OUTCOME_REFUSED;
+}
+
 /* Fails all that waits. Settlements stay, since a master may yet return with those messages. */
 static void give_up(struct handle *handle, const struct error *error, bool cancel_consumers)
 {
-    enum outcome outcome = handle->health == GROUP_LOST ? OUTCOME_NO_QUEUE : OUTCOME_REFUSED;
+    bool lost = handle_deleted(handle);
     struct ring ops = handle->ops;
     handle_detach(handle);
     handle->ops = (struct ring){0};
@@ -216,7 +226,7 @@ static void give_up(struct handle *handle, const struct error *error, bool cance
     requests_on_failure(handle, error);
     for (size_t i = 0; i < ops.count; i++)
         if (RING_AT(&ops, struct op, i)->kind == OP_PUBLISH)
-            conclude(RING_AT(&ops, struct op, i), outcome);
+            conclude(RING_AT(&ops, struct op, i), turn_away(handle, lost));
     ring_deinit(&ops);
     if (cancel_consumers)
         consumers_on_loss(handle, false);
@@ -332,7 +342,7 @@ enum outcome handle_publish(struct handle *handle, struct blob *message, bool im
         handle->highest_sent = number;
         watch(handle);
     } else if (handle->health >= GROUP_STRANDED) {
-        return handle->health == GROUP_LOST ? OUTCOME_NO_QUEUE : OUTCOME_REFUSED;
+        return turn_away(handle, handle_deleted(handle));
     } else {
         handle_wake(handle);
     }

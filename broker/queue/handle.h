@@ -29,12 +29,25 @@ uint64_t handle_consumer_timeout_ms(const struct handle *handle);
 /* Free for a router to note in, so that it can pick each queue once without a search. Zero at first. */
 uint64_t *handle_route_mark(struct handle *handle);
 
+/* For what this node's clients do with the queue. The master's also has its lengths. Zeroed once it is deleted. */
+struct meter *handle_meter(struct handle *handle);
+
+struct queue_figures {
+    uint64_t ready, unacked, ready_bytes, unacked_bytes, consumers;
+    uint64_t ready_age_ms, unacked_age_ms; /* Since the oldest of each entered the queue. */
+    bool hungry;                           /* A consumer has room. */
+};
+
+/* False, with *out zeroed, unless the master is on this node. */
+bool handle_figures(const struct handle *handle, struct queue_figures *out);
+
 struct handle_placement {
     bool running; /* Its master is up. */
     size_t count;
     struct {
         uint64_t node;
-        uint64_t missing; /* Messages that it has yet to fetch. Known only on the master's node. */
+        uint64_t missing;   /* Messages that it has yet to fetch. Known only on the master's node, */
+        uint64_t lag_bytes; /* as is what it was sent and has not yet synced. */
         bool synchronised;
     } copies[CLUSTER_MAX_MEMBERS]; /* The master, then the slaves whose nodes are up, oldest first. */
 };

@@ -41,6 +41,11 @@ uint64_t *handle_route_mark(struct handle *handle)
     return &handle->route_mark;
 }
 
+struct meter *handle_meter(struct handle *handle)
+{
+    return &handle->meter;
+}
+
 void handle_placement(const struct handle *handle, struct handle_placement *out)
 {
     *out = (struct handle_placement){.running = handle->health == GROUP_RUNNING};
@@ -55,6 +60,7 @@ void handle_placement(const struct handle *handle, struct handle_placement *out)
             continue;
         out->copies[out->count].node = copy->node;
         out->copies[out->count].synchronised = copy->synchronised && (!i || member->incarnation == copy->incarnation);
+        out->copies[out->count].lag_bytes = group_lag_bytes(handle->group, copy->node);
         out->copies[out->count++].missing = group_missing(handle->group, copy->node);
     }
 }

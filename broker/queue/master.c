@@ -42,12 +42,14 @@ struct queue *queue_new(struct handle *handle, bool fresh)
         queue_review_use(queue, false);
     else
         roll_call_join(handle->queues, &queue->roll_call);
+    queue_meter_lengths(queue, queue_lengths(queue));
     return queue;
 }
 
 void queue_free(struct queue *queue, bool stopping)
 {
     struct ranges held = {0};
+    queue_meter_lengths(queue, (struct lengths){0});
     if (stopping)
         ranges_difference(backlog_live(queue->backlog), queue->ready, &held);
     for (struct range run = {0}; ranges_next(&held, run.last + 1, &run);)
@@ -101,6 +103,7 @@ void queue_work(struct queue *queue)
     queue_tidy(queue);
     if (UNLIKELY(queue->letters))
         letters_send(queue);
+    queue_meter_lengths(queue, queue_lengths(queue));
     if (UNLIKELY(unfinished || queue->budget_bytes <= 0)) {
         task_cancel(&queue->work);
         loop_yield(queue->loop, &queue->work, run_work);
@@ -193,10 +196,11 @@ void queue_rules_changed(struct queue *queue)
     queue_work_soon(queue);
 }
 
-static enum outcome refuse(struct queue *queue, struct origin origin, uint8_t note)
+static enum outcome refuse(struct queue *queue, struct origin origin, enum statistic reason)
 {
-    mirror_note(queue->group, origin, note);
-    return note == NOTE_REFUSED ? OUTCOME_REFUSED : OUTCOME_NO_CONSUMER;
+    mirror_note(queue->group, origin, NOTE_REFUSED);
+    meter_refuse(&queue->handle->meter, reason, 1);
+    return OUTCOME_REFUSED;
 }
 
 /* Holds an op's confirm until all that is stored so far is as safe as a confirmed message. */
@@ -235,7 +239,9 @@ static enum outcome store_entry(struct attachment *from, const struct entry *ent
         ticket = synced ? ticket : 0;
     }
     struct wait wait = {.first = origin.number, .ticket = ticket, .ids = {entry->id, entry->id}, .synced = synced};
-    return attachment_await(from, wait) ? OUTCOME_PENDING : OUTCOME_ACCEPTED;
+    bool pending = attachment_await(from, wait);
+    from->stored_count++;
+    return pending ? OUTCOME_PENDING : OUTCOME_ACCEPTED;
 }
 
 enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob *message, uint8_t flags)
@@ -260,39 +266,45 @@ enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob
                           .persistent = queue->durable && (decoded.persistent || rules->type->replicated),
                           .redelivered =
                               (flags & OP_RESENT) && ((flags & OP_UNTRACKED) || mirror_forgetful(queue->group))};
-    if (UNLIKELY(flags & OP_IMMEDIATE) && !has_room_at_once(queue))
-        return refuse(queue, origin, NOTE_NO_CONSUMER);
+    if (UNLIKELY(flags & OP_IMMEDIATE) && !has_room_at_once(queue)) {
+        mirror_note(queue->group, origin, NOTE_NO_CONSUMER);
+        return OUTCOME_NO_CONSUMER;
+    }
     if (UNLIKELY(rules->overflow != OVERFLOW_DROP_HEAD) && queue_refuses(queue, entry.weight)) {
         if (rules->overflow == OVERFLOW_REJECT_AND_DEAD_LETTER)
             letters_add_refused(queue, message);
-        return refuse(queue, origin, NOTE_REFUSED);
+        return refuse(queue, origin, STAT_REFUSED_FULL);
     }
     if (UNLIKELY(backlog_refuses(queue->backlog)))
-        return refuse(queue, origin, NOTE_REFUSED);
+        return refuse(queue, origin, STAT_REFUSED_DISK);
     uint8_t lane = (uint8_t)(rules->max_priority - min_u64(decoded.priority, rules->max_priority));
     entry.id = mirror_next_id(queue->group, lane);
     if (UNLIKELY(!entry.id))
-        return refuse(queue, origin, NOTE_REFUSED);
+        return refuse(queue, origin, STAT_REFUSED_NO_MAJORITY);
     uint64_t ttl_ms = decoded.expires ? min_u64(decoded.ttl_ms, rules->ttl_ms) : rules->ttl_ms;
     if (UNLIKELY(ttl_ms != RULE_NONE))
         set_deadline(queue, &entry, ttl_ms);
     return store_entry(from, &entry, origin);
 }
 
-void queue_answer(struct attachment *to, uint64_t number, enum verdict verdict)
+struct answer queue_count(const struct queue *queue)
 {
-    struct queue *queue = to->queue;
+    struct lengths lengths = queue_lengths(queue);
     uint64_t ready_bytes = backlog_ready_weight(queue->backlog);
     uint64_t live_bytes = backlog_live_weight(queue->backlog);
-    struct answer answer = {.number = number,
-                            .verdict = (uint8_t)verdict,
-                            .consumers = queue->taker_count,
-                            .messages = queue->ready->count,
-                            .ready_bytes = ready_bytes,
-                            .stamp = group_version(queue->group)};
-    list_each(link, &queue->attachments)
-        answer.unacked += CONTAINER_OF(link, struct attachment, link)->held.count;
-    answer.unacked_bytes = answer.unacked ? live_bytes - min_u64(ready_bytes, live_bytes) : 0;
+    return (struct answer){.consumers = queue->taker_count,
+                           .messages = lengths.ready,
+                           .unacked = lengths.unacked,
+                           .ready_bytes = ready_bytes,
+                           .unacked_bytes = lengths.unacked ? live_bytes - min_u64(ready_bytes, live_bytes) : 0};
+}
+
+void queue_answer(struct attachment *to, uint64_t number, enum verdict verdict)
+{
+    struct answer answer = queue_count(to->queue);
+    answer.number = number;
+    answer.verdict = (uint8_t)verdict;
+    answer.stamp = group_version(to->queue->group);
     attachment_answer(to, &answer, NULL);
 }
 

@@ -12,6 +12,10 @@ void queue_free(struct queue *queue, bool stopping);
 /* Ends the roll call of the queue that has this link. */
 void queue_open(struct list *roll_call_link);
 
+/* For the log and the counters. Call the first before the handle reviews a new master, and the second at each row. */
+void queue_report_lead(struct queue *queue);
+void queue_report_slaves(struct queue *queue);
+
 /* None of these five runs a callback. */
 void queue_rules_changed(struct queue *queue);
 void queue_members_changed(struct queue *queue);

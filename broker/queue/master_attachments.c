@@ -95,6 +95,15 @@ static bool all_gone(struct queue *queue, const struct wait *wait)
     return !ranges_next(backlog_live(queue->backlog), wait->ids.first, &run) || run.first > wait->ids.last;
 }
 
+/* Refuses the publishes of a wait whose write has failed, and which has left the ring. */
+static void refuse_unstored(struct attachment *attachment, const struct wait *wait)
+{
+    uint64_t stored = attachment->waits.count ? wait_at(attachment, 0)->stored : attachment->stored_count;
+    meter_refuse(&attachment->queue->handle->meter, STAT_REFUSED_DISK, (int64_t)(stored - wait->stored));
+    attachment_tell(attachment, EVENT_REFUSED, (struct range){wait->first, clear_before(attachment, 0)},
+                    OUTCOME_REFUSED);
+}
+
 static void confirm(struct task *task)
 {
     struct attachment *attachment = CONTAINER_OF(task, struct attachment, confirm);
@@ -111,9 +120,9 @@ static void confirm(struct task *task)
             break;
         ring_pop(&attachment->waits);
         if (state == TICKET_FAILED)
-            attachment_tell(attachment, EVENT_REFUSED, (struct range){wait.first, clear_before(attachment, 0)},
-                            OUTCOME_REFUSED);
+            refuse_unstored(attachment, &wait);
     }
+    queue_meter_lengths(attachment->queue, queue_lengths(attachment->queue));
     uint64_t last = clear_before(attachment, 0);
     if (last > attachment->confirmed) {
         attachment->confirmed = last;
@@ -139,8 +148,8 @@ bool attachment_await(struct attachment *attachment, struct wait wait)
         return true;
     }
     /* Field by field: a copy of the whole would make every caller build the struct in memory. */
-    *RING_PUSH(&attachment->waits, struct wait) =
-        (struct wait){wait.first, wait.ticket, wait.position, {wait.ids.first, wait.ids.last}, wait.synced};
+    *RING_PUSH(&attachment->waits, struct wait) = (struct wait){
+        wait.first, wait.ticket, wait.position, attachment->stored_count, {wait.ids.first, wait.ids.last}, wait.synced};
     attachment_confirm_soon(attachment);
     return true;
 }

@@ -44,6 +44,7 @@ static struct dying *push(struct queue *queue)
 
 void letters_add(struct queue *queue, struct range ids, enum death_reason reason)
 {
+    meter_add_above(&queue->handle->meter, STAT_DEAD_REJECTED + reason, (int64_t)(ids.last - ids.first + 1));
     if (!queue->rules->dead_letter_exchange.data) {
         queue_remove(queue, ids);
         return;
@@ -59,6 +60,7 @@ void letters_add(struct queue *queue, struct range ids, enum death_reason reason
 
 void letters_add_refused(struct queue *queue, struct blob *message)
 {
+    meter_add_above(&queue->handle->meter, STAT_DEAD_MAXLEN, 1);
     if (!queue->rules->dead_letter_exchange.data ||
         (queue->letters && queue->letters->refused_bytes > SENT_LIMIT_BYTES))
         return;

@@ -20,6 +20,7 @@ struct taker {
 /* Ops from `first` on are not confirmed until the ticket is synced and the slaves have reached the position. */
 struct wait {
     uint64_t first, ticket, position;
+    uint64_t stored;  /* The attachment's count before them. */
     struct range ids; /* Covers the entries that they added. With no slaves, it is enough that those are gone. */
     bool synced;
 };
@@ -30,6 +31,7 @@ struct attachment {
     struct wire_end wire; /* Its link is NULL for this node's, and while severed. */
     uint64_t node, session;
     uint64_t applied, confirmed; /* Numbers of ops. */
+    uint64_t stored_count;       /* How many of its publishes became entries. */
     struct ring waits;
     struct ranges held;
     struct idmap takers;
@@ -52,6 +54,10 @@ struct letters {
     struct timer retry;
 };
 
+struct lengths {
+    uint64_t ready, unacked;
+};
+
 struct queue {
     struct group *group;
     struct backlog *backlog;
@@ -60,7 +66,8 @@ struct queue {
     struct loop *loop;
     struct handle *handle;
     struct task work;
-    struct list hungry; /* The highest priority first, and among equals, whose turn it is. */
+    struct lengths metered; /* What the handle's meter has. */
+    struct list hungry;     /* The highest priority first, and among equals, whose turn it is. */
     int64_t budget_bytes;
     bool durable;
     bool gathering; /* The roll call has not ended. */
@@ -83,6 +90,7 @@ struct queue {
     struct timer lease; /* Of x-expires, or once sealed, the next try at deletion. */
     struct mnesia_call deletion;
     struct list roll_call;
+    uint64_t catching_up;    /* The slave that the log last named as behind, or zero. */
     struct letters *letters; /* NULL while there are none. */
 };
 
@@ -97,6 +105,8 @@ void queue_return(struct queue *queue, struct range ids, bool seen);
 void queue_review_use(struct queue *queue, bool awaited);
 /* Carries out OP_PURGE, OP_INSPECT or OP_DELETE. */
 void queue_request(struct attachment *from, const struct op *op);
+/* An answer that has only the counts. */
+struct answer queue_count(const struct queue *queue);
 void queue_answer(struct attachment *to, uint64_t number, enum verdict verdict);
 
 /* master_attachments.c */
@@ -117,6 +127,11 @@ void taker_review(struct taker *taker);
 /* How many ready entries the consumers could take now, counted no further than `enough`. */
 uint64_t queue_appetite(const struct queue *queue, uint64_t enough);
 void queue_deliver(struct queue *queue);
+
+/* master_figures.c */
+struct lengths queue_lengths(const struct queue *queue);
+/* Call after each batch of changes. */
+void queue_meter_lengths(struct queue *queue, struct lengths lengths);
 
 /* master_limits.c */
 /* True if a new message of this weight would pass a limit that refuses. */

@@ -73,6 +73,7 @@ static void *on_added(void *host, struct group *group, struct slice definition)
     struct handle *handle = handle_new(queues, group, definition);
     if (handle) {
         read_rules(queues, &handle->spec, &handle->rules);
+        meter_init(&handle->meter, queues->options.stats, METER_QUEUE, handle->spec.vhost);
         map_put(&queues->by_key, handle->key, handle);
     }
     return handle;
@@ -83,6 +84,9 @@ static void on_removed(void *owner)
     struct handle *handle = owner;
     map_remove(&handle->queues->by_key, handle->key);
     handle->queues->recent = NULL;
+    if (handle->master_node == cluster_self(handle->queues->options.cluster))
+        meter_add_above(&handle->meter, STAT_QUEUE_DELETED, 1);
+    meter_deinit(&handle->meter);
     handle_retire(handle);
 }
 
@@ -90,6 +94,9 @@ static void on_lead(void *owner, bool fresh)
 {
     struct handle *handle = owner;
     handle->queue = queue_new(handle, fresh);
+    if (fresh)
+        meter_add_above(&handle->meter, STAT_QUEUE_CREATED, 1);
+    queue_report_lead(handle->queue);
     /* When every node is stopping, a queue goes round them only once. */
     if (handle->handed_over_by_ms != handle->queues->hand_over.deadline_ms)
         hand_over_include(handle);
@@ -106,7 +113,10 @@ static void on_yield(void *owner)
 
 static void on_moved(void *owner)
 {
-    handle_review(owner);
+    struct handle *handle = owner;
+    handle_review(handle);
+    if (handle->queue)
+        queue_report_slaves(handle->queue);
 }
 
 static void on_progress(void *owner)
@@ -235,6 +245,7 @@ struct queues *queues_new(const struct queues_options *options)
     struct queues *queues = xmalloc(sizeof *queues);
     *queues = (struct queues){
         .options = *options,
+        .events = {options->log, options->loop, .subject = "failovers and catch-ups"},
         .slave_waiter.on_ticket = on_slave_stored,
         .watcher = {.on_members = on_members,
                     .on_session_lost = on_session_lost,
@@ -270,6 +281,7 @@ void queues_free(struct queues *queues)
     timer_stop(&queues->roll_call.deadline);
     timer_stop(&queues->hand_over.poll);
     timer_stop(&queues->sweep);
+    log_gate_deinit(&queues->events);
     map_deinit(&queues->by_key);
     free(queues);
 }

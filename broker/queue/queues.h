@@ -1,6 +1,7 @@
 /* Every queue of the cluster, as this node knows them: declaring and finding them. handle.h is the way into one. */
 #pragma once
 #include "broker/queue/types.h"
+#include "broker/stats/meter.h"
 #include "broker/store/message.h"
 #include "broker/store/store.h"
 #include "cluster/cluster.h"
@@ -32,6 +33,7 @@ struct queues_options {
     /* The queues that a dead letter goes to, each once, by its exchange, routing key, CC header and blind keys.
      * The array is borrowed until the next call. */
     size_t (*route)(void *owner, struct slice vhost, const struct message *message, struct handle *const **targets);
+    struct stats *stats; /* NULL counts nothing. */
 };
 
 /* Makes a handle for each queue in the tables, and follows them from then on. A handle is made before its queue's

@@ -3,6 +3,7 @@
 #include "broker/queue/protocol.h"
 #include "broker/queue/rules.h"
 #include "cluster/mirror.h"
+#include "common/log_gate.h"
 #include "common/map.h"
 #include "common/ring.h"
 
@@ -51,6 +52,7 @@ struct queues {
     struct task refresh;
     struct store_waiter slave_waiter;
     struct cluster_watcher watcher;
+    struct log_gate events;
     char title[2 * UINT8_MAX + 32];
 };
 
@@ -58,6 +60,7 @@ enum handle_state { HANDLE_DETACHED, HANDLE_ATTACHING, HANDLE_OPEN };
 
 struct handle {
     uint64_t route_mark;
+    struct meter meter;
     struct attachment *local; /* Set while it is open to a master on this node. */
     struct ring ops;          /* Of struct op: all that the master has not confirmed. */
     uint32_t sent;            /* How many of those went to this attachment. */
@@ -69,9 +72,9 @@ struct handle {
     struct group *group; /* NULL once deleted. */
     struct queue *queue; /* Set while the master is on this node. */
     struct wire_end master;
-    uint64_t session; /* Of this node, when it last attached. */
-    uint64_t epoch;   /* Of the master that it last knew. */
-    bool owes_attach; /* It has dropped ops, so the master may know of consumers that are gone. */
+    uint64_t session;            /* Of this node, when it last attached. */
+    uint64_t epoch, master_node; /* Of the master that it last knew. */
+    bool owes_attach;            /* It has dropped ops, so the master may know of consumers that are gone. */
     bool failed_over;
     bool damage_logged;
 

@@ -85,6 +85,9 @@ void admission_start(struct session *session)
     }
     session->open = true;
     session->sessions->listed += !session->hidden;
+    if (!session->hidden)
+        meter_init(&session->meter, session->sessions->options.stats, METER_CONNECTION, session->who.vhost);
+    meter_add_above(&session->meter, STAT_CONNECTION_OPENED, 1);
     session->ops->on_open(session->owner, NULL);
 }
 
@@ -93,6 +96,8 @@ void admission_end(struct session *session)
     mnesia_abandon(&session->admission);
     session->sessions->listed -= session->open && !session->hidden;
     session->open = false;
+    meter_add_above(&session->meter, STAT_CONNECTION_CLOSED, 1);
+    meter_deinit(&session->meter);
     for (enum quota quota = 0; quota < QUOTAS; quota++) {
         if (!session->counted[quota])
             continue;

@@ -23,6 +23,8 @@ struct channel *channel_new(struct session *session, uint16_t number, const stru
     list_init(&channel->leaving);
     list_push(&session->channels, &channel->link);
     session->channel_count++;
+    meter_init(&channel->meter, session->sessions->options.stats, METER_CHANNEL, session->who.vhost);
+    meter_add_above(&session->meter, STAT_CHANNEL_OPENED, 1);
     return channel;
 }
 
@@ -53,6 +55,8 @@ void channel_close(struct channel *channel)
     list_remove(&channel->link);
     list_push(&channel->session->closed_channels, &channel->link);
     channel->session->channel_count--;
+    meter_add_above(&channel->session->meter, STAT_CHANNEL_CLOSED, 1);
+    meter_deinit(&channel->meter);
     channel_reap_if_idle(channel);
 }
 

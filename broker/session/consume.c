@@ -147,9 +147,11 @@ void channel_set_flow(struct channel *channel, bool active)
 }
 
 /* Gives the delivery its tag. *out may point into `scratch`. */
-static void prepare(struct channel *channel, const struct handle *queue, const struct delivery *delivery,
+static void prepare(struct channel *channel, struct handle *queue, const struct delivery *delivery,
                     struct channel_delivery *out, struct buf *scratch)
 {
+    if (UNLIKELY(delivery->redelivered))
+        channel_count(channel, queue, STAT_REDELIVER);
     out->tag = ++channel->last_tag;
     out->redelivered = delivery->redelivered;
     if (UNLIKELY(!message_decode(blob_slice(delivery->message), &out->message))) {
@@ -178,6 +180,8 @@ static void on_delivery(void *owner, const struct delivery *delivery)
     struct channel_delivery out;
     struct buf scratch = {0};
     prepare(subscription->channel, subscription->queue, delivery, &out, &scratch);
+    channel_count(subscription->channel, subscription->queue,
+                  subscription->no_ack ? STAT_DELIVER_NO_ACK : STAT_DELIVER);
     if (!subscription->no_ack)
         settle_await(subscription->channel, subscription->queue, delivery->hold, true);
     if (UNLIKELY(subscription->channel->prefetch_reached)) {
@@ -194,6 +198,7 @@ bool consume_direct_reply(struct channel *channel, const struct message *message
 {
     if (channel->session->overshoot_bytes > DROP_REPLIES_BYTES)
         return false;
+    meter_add(&channel->meter, STAT_DELIVER_NO_ACK, 1);
     hand_over(channel->inbox, &(struct channel_delivery){.tag = ++channel->last_tag, .message = *message});
     return true;
 }
@@ -202,8 +207,10 @@ bool consume_direct_reply(struct channel *channel, const struct message *message
 static void detach(struct subscription *subscription)
 {
     struct channel *channel = subscription->channel;
-    if (map_get(&channel->by_tag, subscription->tag) == subscription)
+    if (map_get(&channel->by_tag, subscription->tag) == subscription) {
         map_remove(&channel->by_tag, subscription->tag);
+        meter_add_above(&channel->meter, STAT_CONSUMERS, -1);
+    }
     if (channel->inbox == subscription)
         direct_reply_close_inbox(channel);
     list_remove(&subscription->link);
@@ -300,6 +307,7 @@ static struct subscription *subscribe(struct channel *channel)
                                           .exclusive = request->exclusive};
     list_push(&channel->subscriptions, &subscription->link);
     map_put(&channel->by_tag, subscription->tag, subscription);
+    meter_add_above(&channel->meter, STAT_CONSUMERS, 1);
     return subscription;
 }
 
@@ -400,6 +408,11 @@ static void on_got(struct handle_call *call, const struct handle_reply *reply)
 {
     struct channel *channel = CONTAINER_OF(call, struct channel, call);
     end_get(channel);
+    if (!reply->error)
+        channel_count(channel, channel->called,
+                      !reply->delivery           ? STAT_GET_EMPTY
+                      : channel->request->no_ack ? STAT_GET_NO_ACK
+                                                 : STAT_GET);
     if (reply->error || !reply->delivery) {
         request_reply(channel, &(struct channel_reply){.error = reply->error});
         return;

@@ -6,9 +6,12 @@
 
 #include <inttypes.h>
 
+static void declare_queue(struct channel *channel);
+
 static void reply_declared(struct channel *channel, struct channel_reply reply)
 {
     reply.name = channel->request->name;
+    meter_add_above(&channel->meter, STAT_QUEUE_DECLARED, channel->request->step == declare_queue);
     slice_free(channel->last_queue);
     channel->last_queue = slice_copy(reply.name);
     request_reply(channel, &reply);

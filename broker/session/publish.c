@@ -10,26 +10,43 @@ static bool must_refuse_unroutable(const struct channel *channel)
     return channel->mode != MODE_PLAIN && !mnesia_current(channel->sessions->db);
 }
 
+static void note_unroutable(struct channel *channel, const struct destinations *to, uint64_t token,
+                            const struct blob *blob, unsigned flags)
+{
+    if (to->in_doubt) {
+        meter_refuse(&channel->meter, STAT_REFUSED_NO_MAJORITY, 1);
+        receipts_note(channel, token, blob, OUTCOME_REFUSED);
+    } else if (!flags) {
+        meter_add(&channel->meter, STAT_DROP, 1);
+    }
+}
+
 void publish_dispatch(struct channel *channel, const struct destinations *to, struct blob *blob,
                       const struct message *message, unsigned flags)
 {
     uint64_t token = receipts_open(channel, flags);
-    for (size_t i = 0; i < to->count; i++)
+    meter_add(&channel->meter, STAT_PUBLISH, 1);
+    for (size_t i = 0; i < to->count; i++) {
+        meter_add(handle_meter(to->queues[i]), STAT_PUBLISH, 1);
         receipts_note(channel, token, blob,
                       handle_publish(to->queues[i], blob, flags & PUBLISH_IMMEDIATE, &channel->publisher, token));
+    }
     struct slice address;
     if (UNLIKELY(direct_reply_addressed(message, &address)))
         receipts_note(channel, token, blob, direct_reply_send(channel->session, address, blob, message));
-    else if (UNLIKELY(to->in_doubt))
-        receipts_note(channel, token, blob, OUTCOME_REFUSED);
+    else if (UNLIKELY(!to->count))
+        note_unroutable(channel, to, token, blob, flags);
     receipts_close(channel, token, blob);
 }
 
 static struct destinations route(const struct channel *channel, const struct message *message)
 {
     struct destinations to = {0};
-    if (LIKELY(channel->target.exchange))
+    if (LIKELY(channel->target.exchange)) {
         to.count = router_route(channel->sessions->options.router, channel->target.exchange, message, &to.queues);
+        meter_add(channel->target.meter, STAT_PUBLISH, 1);
+        meter_add(channel->target.meter, STAT_ROUTED, (int64_t)to.count);
+    }
     to.in_doubt = !to.count && must_refuse_unroutable(channel);
     return to;
 }
@@ -51,6 +68,7 @@ static bool aim(struct channel *channel, struct slice name, struct error *error)
         return error_set(error, REPLY_ACCESS_REFUSED, "cannot publish to internal exchange '%.*s' in vhost '%.*s'",
                          SLICE_ARGS(name), SLICE_ARGS(session->who.vhost));
     target->exchange = exchange;
+    target->meter = stats_exchange(channel->sessions->options.stats, exchange_identity(exchange), session->who.vhost);
     target->name = exchange_spec(exchange)->name;
     target->router_seen = *target->router_generation;
     target->access_seen = access_generation(channel->sessions->options.access);
@@ -94,6 +112,9 @@ bool channel_publish(struct channel *channel, struct blob *message, bool mandato
             ok = transaction_add_publish(channel, &to, message, flags, error);
         else
             publish_dispatch(channel, &to, message, &decoded, flags);
+    } else {
+        meter_refuse(&channel->meter, error->code == REPLY_NOT_FOUND ? STAT_REFUSED_NO_EXCHANGE : STAT_REFUSED_ACCESS,
+                     1);
     }
     blob_unref(message);
     return ok;

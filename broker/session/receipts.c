@@ -46,6 +46,8 @@ struct run {
 
 static void send_run(struct channel *channel, struct run *run)
 {
+    if (run->length && run->accepted)
+        meter_add(&channel->meter, STAT_CONFIRM, (int64_t)run->length);
     if (run->length && !channel->closed)
         channel->ops->on_confirm(channel->owner, run->last - channel->receipts.confirm_base, run->length > 1,
                                  run->accepted);
@@ -134,6 +136,8 @@ void receipts_close(struct channel *channel, uint64_t token, struct blob *messag
 
     int code = return_code(channel, receipt_of(receipts, token));
     struct message decoded;
+    if (UNLIKELY(code == REPLY_NO_ROUTE))
+        meter_add(&channel->meter, STAT_RETURN, 1);
     if (code && message_decode(blob_slice(message), &decoded))
         channel->ops->on_return(channel->owner, code, &decoded);
 }
@@ -143,6 +147,7 @@ uint64_t receipts_open(struct channel *channel, unsigned flags)
     struct receipts *receipts = &channel->receipts;
     if (channel->mode == MODE_PLAIN && !flags)
         return 0;
+    meter_add(&channel->meter, STAT_CONFIRM_WANTED, channel->mode == MODE_CONFIRM);
     *RING_PUSH(&receipts->ring, struct receipt) = (struct receipt){.awaited = 1, .flags = (uint8_t)flags};
     return receipts->retired + receipts->ring.count;
 }

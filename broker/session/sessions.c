@@ -175,6 +175,7 @@ static void visit_channel(const struct channel *channel, const struct session_in
         .unconfirmed = channel->mode == MODE_CONFIRM ? channel->receipts.ring.count : 0,
         .uncommitted_messages = channel->transaction.publishes.count,
         .uncommitted_acks = channel->transaction.settlements.count,
+        .meter = &channel->meter,
     };
     if (visitor->on_channel)
         visitor->on_channel(owner, &info);
@@ -203,6 +204,7 @@ void sessions_visit(const struct sessions *sessions, const struct sessions_visit
             .state = state_of(session),
             .connected_wall_ms = session->connected_wall_ms,
             .channels = session->channel_count,
+            .meter = &session->meter,
             .session = session,
         };
         if (visitor->on_session)

@@ -12,6 +12,7 @@ struct sessions_options {
     struct queues *queues;
     struct router *router;
     struct access *access;
+    struct stats *stats;
     uint64_t consumer_timeout_ms;   /* For queues that set none. Zero means no limit. */
     uint64_t max_transaction_bytes; /* Of one session's uncommitted messages. */
 };
@@ -30,6 +31,7 @@ struct session_info {
     const char *state; /* running, flow, blocking or blocked. */
     uint64_t connected_wall_ms;
     uint32_t channels;
+    const struct meter *meter;
     const struct session *session; /* For session_describe. */
 };
 
@@ -39,6 +41,7 @@ struct channel_info {
     bool confirm, transactional;
     uint32_t consumers, prefetch, global_prefetch;
     uint64_t unacked, unconfirmed, uncommitted_messages, uncommitted_acks;
+    const struct meter *meter;
 };
 
 struct consumer_info {

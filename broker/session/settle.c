@@ -65,6 +65,8 @@ static void carry_out(struct channel *channel, const struct unsettled *delivery,
     channel->prefetched -= delivery->prefetched;
     if (UNLIKELY(channel->prefetch_reached))
         consume_apply_prefetch(channel);
+    if (settlement == SETTLE_ACK)
+        channel_count(channel, delivery->queue, STAT_ACK);
     handle_settle(delivery->queue, delivery->hold, settlement);
     handle_unref(delivery->queue);
 }

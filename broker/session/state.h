@@ -6,6 +6,7 @@
 #include "broker/session/channel.h"
 #include "broker/session/spread.h"
 #include "broker/session/unacked.h"
+#include "broker/stats/stats.h"
 #include "broker/store/tables.h"
 #include "common/map.h"
 
@@ -55,6 +56,7 @@ struct session {
     uint64_t id, connected_wall_ms;
     struct slice name;
     struct principal who;
+    struct meter meter; /* Zeroed unless it is open and listed. */
     struct list channels, closed_channels;
     uint32_t channel_count;
     uint64_t transaction_bytes;
@@ -75,6 +77,7 @@ enum channel_mode { MODE_PLAIN, MODE_CONFIRM, MODE_TRANSACTION };
 /* The exchange of the last publish, good while both generations stand. */
 struct publish_target {
     const struct exchange *exchange;
+    struct meter *meter;
     struct slice name;
     const uint64_t *router_generation;
     uint64_t router_seen, access_seen;
@@ -116,6 +119,7 @@ struct channel {
     void *owner;
     bool closed, flow_stopped, prefetch_reached;
     enum channel_mode mode;
+    struct meter meter;
 
     struct publisher publisher;
     uint64_t pending; /* Outcomes still to come. */
@@ -163,3 +167,10 @@ struct subscription {
     struct handle_call call;
     uint64_t token; /* Its part of a direct reply-to address. */
 };
+
+/* Counts one message on both. */
+static inline void channel_count(struct channel *channel, struct handle *queue, enum statistic stat)
+{
+    meter_add(&channel->meter, stat, 1);
+    meter_add(handle_meter(queue), stat, 1);
+}

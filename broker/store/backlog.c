@@ -98,6 +98,7 @@ void backlog_free(struct backlog *backlog)
     list_remove(&backlog->loaded_link);
     list_remove(&backlog->linger_link);
     list_remove(&backlog->turn_link);
+    arrivals_deinit(&backlog->arrivals);
     map_remove(&store->backlogs, key_bytes(&backlog->key));
     idmap_deinit(&backlog->pages);
     ranges_deinit(&backlog->live);
@@ -177,6 +178,7 @@ uint64_t backlog_add(struct backlog *backlog, const struct entry *entry)
     uint64_t added = ranges_add(&backlog->live, entry->id, entry->id);
     ASSERT(added == 1);
     ranges_add(&backlog->ready, entry->id, entry->id);
+    arrivals_note(&backlog->arrivals, &backlog->live, (struct arrival){entry->id, loop_wall_ms(store->loop)});
 
     struct page *page = LIKELY(page_covers(backlog->tail, entry->id)) ? backlog->tail : change_tail(backlog, entry->id);
     struct pool *fresh = &store->pools[POOL_FRESH];
@@ -413,4 +415,9 @@ uint64_t backlog_live_weight(const struct backlog *backlog)
 uint64_t backlog_ready_weight(const struct backlog *backlog)
 {
     return backlog->ready_weight;
+}
+
+uint64_t backlog_oldest_ms(const struct backlog *backlog, const struct ranges *ids)
+{
+    return arrivals_oldest(&backlog->arrivals, ids, backlog->store->opened_wall_ms);
 }

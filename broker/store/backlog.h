@@ -61,3 +61,6 @@ const struct ranges *backlog_ready(const struct backlog *backlog);
 /* Sums of weights. After a change to part of a paged-out run, they may lag until its index has been read. */
 uint64_t backlog_live_weight(const struct backlog *backlog);
 uint64_t backlog_ready_weight(const struct backlog *backlog);
+
+/* The wall time at which the oldest of these live entries came to this copy, as closely as arrivals.h keeps it. */
+uint64_t backlog_oldest_ms(const struct backlog *backlog, const struct ranges *ids);

@@ -8,6 +8,7 @@
  *                  |                                         |
  *               LOADED <------------ READING <---------------+ */
 #pragma once
+#include "broker/store/arrivals.h"
 #include "broker/store/backlog.h"
 #include "broker/store/bits.h"
 #include "broker/store/frame.h"
@@ -96,6 +97,7 @@ struct backlog {
     struct page *tail, *recent; /* Last added to, and last looked up. Only the tail may be empty. */
     struct ranges live, ready;
     uint64_t live_weight, ready_weight;
+    struct arrivals arrivals;
     struct idmap pages;    /* By first id, divided by PAGE_IDS. */
     struct ranges removed; /* Not yet in a batch. */
     struct backlog_key key;
@@ -144,6 +146,7 @@ struct store {
     struct task flush;
     struct timer timer;
     uint64_t tick;
+    uint64_t opened_wall_ms;
     uint64_t horizon; /* The log's end when a client last changed it. Compaction stops here, or it could feed itself. */
     bool stale;       /* A checkpoint might free or compact a segment. */
     bool loss;        /* Records were lost, so a backlog that recovery did not find may have had entries. */

@@ -96,6 +96,7 @@ struct store *store_open(struct loop *loop, const struct log *log, const struct 
         .segment_bytes = options->segment_bytes ? options->segment_bytes : DEFAULT_SEGMENT_BYTES,
         .ticket = 1,
         .tick = 1,
+        .opened_wall_ms = loop_wall_ms(loop),
     };
     list_init(&store->unwritten);
     list_init(&store->removed);

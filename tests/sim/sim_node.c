@@ -73,8 +73,8 @@ static void build_broker(struct sim_node *node)
     node->store = store_open(loop, &quiet, &options, &error);
     EXPECT(node->store, "the store does not open: %s", error.text);
     node->id = cluster_self(node->cluster);
-    node->queues =
-        queues_new(&(struct queues_options){loop, &quiet, node->cluster, node->store, node, find_policy, route});
+    node->queues = queues_new(
+        &(struct queues_options){loop, &quiet, node->cluster, node->store, node, find_policy, .route = route});
     node->policies.on_change = on_policy;
     mnesia_subscribe(cluster_db(node->cluster), TABLE_POLICIES, &node->policies);
     sim_clients_open(node);
