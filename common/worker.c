@@ -3,10 +3,17 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <time.h>
 #include <unistd.h>
+
+/* Waking a thread on an idle core takes about as long as a sync on a fast disk. So a worker whose jobs follow each other
+ * closely stays awake between them. Each time that this fails, it sleeps through twice as many gaps. */
+enum { LINGER_NS = 100 * 1000, MAX_RESTS = 1024 };
 
 struct worker {
     /* The loop's own. */
@@ -23,13 +30,43 @@ struct worker {
     pthread_cond_t has_waiting, has_finished;
     struct list waiting, finished;
     bool stopping;
+    atomic_uint submitted; /* Read without the lock. */
+
+    /* The thread's own. */
+    unsigned taken, rests, rests_left;
 };
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static void linger(struct worker *worker)
+{
+    if (worker->submitted != worker->taken)
+        return;
+    if (worker->rests_left) {
+        worker->rests_left--;
+        return;
+    }
+    uint64_t end_ns = now_ns() + LINGER_NS;
+    bool late = false;
+    while (worker->submitted == worker->taken && !late) {
+        sched_yield();
+        late = now_ns() > end_ns;
+    }
+    worker->rests = late ? (unsigned)min_u64(2 * worker->rests + 1, MAX_RESTS) : worker->rests / 2;
+    worker->rests_left = late ? worker->rests : 0;
+}
 
 static void *work_until_stopped(void *argument)
 {
     struct worker *worker = argument;
     pthread_setname_np(pthread_self(), worker->name);
-    for (;;) {
+    for (;; worker->taken++) {
+        linger(worker);
         pthread_mutex_lock(&worker->lock);
         while (list_empty(&worker->waiting) && !worker->stopping)
             pthread_cond_wait(&worker->has_waiting, &worker->lock);
@@ -123,6 +160,7 @@ void worker_submit(struct worker *worker, struct job *job)
     pthread_mutex_lock(&worker->lock);
     list_push(&worker->waiting, &job->link);
     pthread_mutex_unlock(&worker->lock);
+    worker->submitted++;
     pthread_cond_signal(&worker->has_waiting);
 }
 
