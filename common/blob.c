@@ -69,6 +69,7 @@ struct blob *blob_from(struct blob_pool *pool, size_t size)
     if (blob) {
         pool->kept[class] = blob->next;
         pool->kept_bytes -= bytes_of(class);
+        __builtin_prefetch(blob->next, 1); /* It was freed a whole pass ago, and has left the nearest cache. */
     } else {
         blob = xmalloc(bytes_of(class));
     }

@@ -14,7 +14,7 @@ struct buf {
 void buf_deinit(struct buf *b);
 
 /* The slow half of buf_reserve. */
-void buf_grow(struct buf *b, size_t extra);
+COLD void buf_grow(struct buf *b, size_t extra);
 
 /* Returns room for `extra` bytes at the end, without counting them. Earlier pointers into the buf become invalid. */
 static inline uint8_t *buf_reserve(struct buf *b, size_t extra)

@@ -8,4 +8,4 @@ struct error {
 };
 
 /* Fills *error, cutting text that does not fit. Returns false, for `return error_set(...)`. */
-PRINTF_LIKE(3, 4) bool error_set(struct error *error, int code, const char *format, ...);
+COLD PRINTF_LIKE(3, 4) bool error_set(struct error *error, int code, const char *format, ...);

@@ -23,9 +23,22 @@ static inline struct slice slice_from(const char *text)
     return slice_of(text, strlen(text));
 }
 
+/* Whether two runs of `part` to twice as many bytes are equal: their first and last parts cover them. */
+static inline bool ends_equal(const uint8_t *a, const uint8_t *b, size_t size, size_t part)
+{
+    return memcmp(a, b, part) == 0 && memcmp(a + size - part, b + size - part, part) == 0;
+}
+
+/* Most names are short, and a comparison of a constant size needs no call. */
 static inline bool slice_equal(struct slice a, struct slice b)
 {
-    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+    if (a.size != b.size)
+        return false;
+    if (a.size <= 1)
+        return !a.size || *a.data == *b.data;
+    if (a.size >= 8 && a.size <= 16)
+        return ends_equal(a.data, b.data, a.size, 8);
+    return memcmp(a.data, b.data, a.size) == 0;
 }
 
 static inline bool slice_starts_with(struct slice whole, struct slice prefix)

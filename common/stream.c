@@ -14,7 +14,7 @@
 
 enum {
     SMALL_INPUT_BYTES = 16 * 1024,       /* Kept input up to this size is copied; above it, reads append to it. */
-    CONGESTED_BYTES = 512 * 1024,        /* One pass's share of output. */
+    CONGESTED_BYTES = 768 * 1024,        /* One pass's share of output. */
     CONGESTED_BLOCKED_BYTES = 64 * 1024, /* The same, while the peer is not keeping up. */
     PAUSED_POLLS = 2,                    /* Input that is ready this often in one pause stops being watched. */
     LINGER_MS = 5000,

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 enum {
-    STREAM_READ_BYTES = 256 * 1024, /* One read. Small enough to stay in the processor's cache while it is handled. */
+    STREAM_READ_BYTES = 512 * 1024, /* One read. Small enough to stay in the processor's cache while it is handled. */
     NET_SPARES = 64,
 };
 

@@ -37,7 +37,7 @@ MUST_USE bool amqp_channel_handle(struct amqp_channel *ch, const struct frame *f
 bool amqp_channel_may_settle(const struct amqp_channel *ch);
 
 /* Closes the channel, or the connection if the error's code says so. `cause` is the id of a method, or 0. */
-void amqp_channel_fail(struct amqp_channel *ch, uint32_t cause, const struct error *error);
+COLD void amqp_channel_fail(struct amqp_channel *ch, uint32_t cause, const struct error *error);
 
 /* Ends the pending request and returns its id. With the id of channel.close, it also closes the channel. */
 uint32_t amqp_channel_end_request(struct amqp_channel *ch);

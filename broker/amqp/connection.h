@@ -77,7 +77,7 @@ void connection_open(struct connection *conn, struct slice vhost);
 void connection_finish(struct connection *conn);
 /* Ends the session and sends connection.close. `cause` is the id of the method that failed, or 0.
  * Does nothing if the connection is already closing. */
-PRINTF_LIKE(4, 5) void connection_fail(struct connection *conn, int code, uint32_t cause, const char *format, ...);
+COLD PRINTF_LIKE(4, 5) void connection_fail(struct connection *conn, int code, uint32_t cause, const char *format, ...);
 /* Sends what is queued and closes the socket, without waiting for close-ok. Safe to repeat. */
 void connection_hang_up(struct connection *conn);
 /* Logs the reason and closes the socket at once. */

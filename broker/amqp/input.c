@@ -173,7 +173,7 @@ static struct amqp_channel *find_channel(struct connection *conn, uint16_t numbe
     return ch;
 }
 
-static inline bool handle_frame(struct connection *conn, const struct frame *frame)
+WIRE_INLINE bool handle_frame(struct connection *conn, const struct frame *frame)
 {
     if (UNLIKELY(conn->state != CONNECTION_RUNNING || !for_channel(frame)))
         return handle_other(conn, frame);
@@ -205,7 +205,7 @@ static void lose_framing(struct connection *conn, enum frame_status status, cons
 
 /* Each take_* function returns how much input it used: none if it needs more, or if the connection must wait. */
 
-static inline size_t take(struct connection *conn, const struct frame *frame, size_t bytes)
+WIRE_INLINE size_t take(struct connection *conn, const struct frame *frame, size_t bytes)
 {
     if (LIKELY(handle_frame(conn, frame)))
         return bytes;
@@ -214,7 +214,7 @@ static inline size_t take(struct connection *conn, const struct frame *frame, si
 }
 
 /* Handles the start of a body frame's payload as a frame of its own. The last byte waits for the end marker. */
-static size_t take_piece(struct connection *conn, struct frame frame, size_t start_bytes)
+__attribute__((noinline)) static size_t take_piece(struct connection *conn, struct frame frame, size_t start_bytes)
 {
     if (frame.type != FRAME_BODY || frame.payload.size < MIN_PIECE_BYTES)
         return 0;
@@ -227,7 +227,7 @@ static size_t take_piece(struct connection *conn, struct frame frame, size_t sta
     return used;
 }
 
-static size_t take_rest_of_body_frame(struct connection *conn, struct slice input)
+__attribute__((noinline)) static size_t take_rest_of_body_frame(struct connection *conn, struct slice input)
 {
     struct frame frame = {FRAME_BODY, conn->body_frame_channel, conn->body_frame_left, input};
     if (input.size <= frame.size)
@@ -244,7 +244,7 @@ static size_t take_rest_of_body_frame(struct connection *conn, struct slice inpu
     return used;
 }
 
-static inline size_t take_next(struct connection *conn, struct slice input)
+WIRE_INLINE size_t take_next(struct connection *conn, struct slice input)
 {
     if (UNLIKELY(conn->state == CONNECTION_AWAITS_HEADER))
         return handshake_greet(conn, input);

@@ -85,10 +85,11 @@ static bool read_properties(struct channel *channel, struct message *message, st
 
 struct blob *channel_compose(struct channel *channel, const struct publication *publication, struct error *error)
 {
+    /* The body's two fields were stored just now, and one load that spans both would wait for them. */
     struct message message = {.exchange = publication->exchange,
                               .routing_key = publication->routing_key,
                               .properties = publication->properties,
-                              .body = publication->body};
+                              .body = slice_of(publication->body.data, publication->body.size)};
     struct properties properties;
     if (!read_properties(channel, &message, &properties, error))
         return NULL;

@@ -82,7 +82,7 @@ static struct buf *begin_frame(struct link *link, enum frame_kind kind, uint64_t
     return frame;
 }
 
-static bool find_among(struct slice keys, struct slice *address)
+static inline bool find_among(struct slice keys, struct slice *address)
 {
     for (struct cursor c = cursor_over(keys); keys.size && router_next_key(&c, address);)
         if (slice_starts_with(*address, SLICE(DIRECT_REPLY_PREFIX)))

@@ -41,14 +41,14 @@ void publish_dispatch(struct channel *channel, const struct destinations *to, st
 
 static struct destinations route(const struct channel *channel, const struct message *message)
 {
-    struct destinations to = {0};
+    struct handle *const *queues = NULL;
+    size_t count = 0;
     if (LIKELY(channel->target.exchange)) {
-        to.count = router_route(channel->sessions->options.router, channel->target.exchange, message, &to.queues);
+        count = router_route(channel->sessions->options.router, channel->target.exchange, message, &queues);
         meter_add(channel->target.meter, STAT_PUBLISH, 1);
-        meter_add(channel->target.meter, STAT_ROUTED, (int64_t)to.count);
+        meter_add(channel->target.meter, STAT_ROUTED, (int64_t)count);
     }
-    to.in_doubt = !to.count && must_refuse_unroutable(channel);
-    return to;
+    return (struct destinations){queues, count, !count && must_refuse_unroutable(channel)};
 }
 
 /* Leaves the target without an exchange if the publish is to be nacked. */
