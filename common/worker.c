@@ -11,8 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Waking a thread on an idle core takes about as long as a sync on a fast disk. So a worker whose jobs follow each other
- * closely stays awake between them. Each time that this fails, it sleeps through twice as many gaps. */
+/* Waking a thread on an idle core takes about as long as a sync on a fast disk. So a worker whose jobs follow each
+ * other closely stays awake between them. Each time that this fails, it sleeps through twice as many gaps. */
 enum { LINGER_NS = 100 * 1000, MAX_RESTS = 1024 };
 
 struct worker {

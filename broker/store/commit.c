@@ -44,7 +44,7 @@ struct commit *commit_new(struct store *store)
     commit->store = store;
     loop_random(store->loop, &commit->identity, sizeof commit->identity);
     commit->worker = worker_new(store->loop, "store-write");
-    file_init_busy(&commit->file, store->disk, store->buffers, true);
+    file_init_writer(&commit->file, store->disk, store->buffers);
     list_init(&commit->sealed_waiters);
     list_init(&commit->open_waiters);
     list_init(&commit->due_waiters);

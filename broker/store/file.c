@@ -8,7 +8,7 @@ enum { READ_ATTEMPTS = 3, BULK_BYTES = 128 << 10, BULKS_PER_ADVICE = 64 };
 
 void file_init(struct file *file, struct disk *disk)
 {
-    *file = (struct file){.disk = disk, .handle = DISK_NO_FILE};
+    *file = (struct file){.disk = disk, .handle = DISK_NO_FILE, .capacity = FILE_BUFFER_BYTES};
 }
 
 struct file_buffers *file_buffers_new(void)
@@ -19,11 +19,19 @@ struct file_buffers *file_buffers_new(void)
     return buffers;
 }
 
-void file_init_busy(struct file *file, struct disk *disk, struct file_buffers *buffers, bool writes)
+void file_init_writer(struct file *file, struct disk *disk, struct file_buffers *buffers)
 {
     file_init(file, disk);
     file->shared = buffers;
-    file->buffer = writes ? buffers->writing : buffers->reading;
+    file->buffer = buffers->writing;
+}
+
+void file_init_reader(struct file *file, struct disk *disk, struct file_buffers *buffers, unsigned which)
+{
+    file_init(file, disk);
+    file->shared = buffers;
+    file->buffer = buffers->reading[which];
+    file->capacity = sizeof buffers->reading[which];
 }
 
 /* The huge page is asked for only once it is worth its memory, and again in case the kernel had none. */
@@ -48,7 +56,7 @@ int file_open(struct file *file, const char *name, enum disk_mode mode)
 {
     file_close(file);
     if (!file->buffer)
-        file->buffer = aligned_alloc(DISK_BLOCK, FILE_BUFFER_BYTES);
+        file->buffer = aligned_alloc(DISK_BLOCK, file->capacity);
     if (!file->buffer)
         return ENOMEM;
     return file->disk->open(file->disk, name, mode, &file->handle, &file->bytes);
@@ -65,7 +73,7 @@ void file_close(struct file *file)
 static int fill_buffer(struct file *file, uint64_t offset, uint64_t end)
 {
     file->buffer_offset = offset - offset % DISK_BLOCK;
-    size_t size = min_u64(disk_round_up(end - file->buffer_offset), FILE_BUFFER_BYTES);
+    size_t size = min_u64(disk_round_up(end - file->buffer_offset), file->capacity);
     note_transfer(file, size);
     int status = file->disk->read(file->disk, file->handle, file->buffer_offset, file->buffer, size, &file->buffered);
     if (status)
@@ -120,10 +128,10 @@ static void write_buffer(struct file *file)
 /* Returns where the next *size bytes go, having cut *size to what fits. */
 static uint8_t *take_room(struct file *file, size_t *size)
 {
-    if (file->buffered == FILE_BUFFER_BYTES)
+    if (file->buffered == file->capacity)
         write_buffer(file);
     uint8_t *room = file->buffer + file->buffered;
-    *size = min_u64(*size, FILE_BUFFER_BYTES - file->buffered);
+    *size = min_u64(*size, file->capacity - file->buffered);
     file->buffered += *size;
     return room;
 }

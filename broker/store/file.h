@@ -9,11 +9,12 @@
 enum {
     FILE_CORRUPT = EBADMSG, /* The bytes are missing, or are not what was written. */
     FILE_BUFFER_BYTES = 1 << 20,
+    FILE_READERS = 2,
 };
 
-/* The buffers of the two busy files. Together they can be one huge page, which halves the cost of direct I/O. */
+/* The buffers of the busy files. Together they can be one huge page, which halves the cost of direct I/O. */
 struct file_buffers {
-    uint8_t writing[FILE_BUFFER_BYTES], reading[FILE_BUFFER_BYTES];
+    uint8_t writing[FILE_BUFFER_BYTES], reading[FILE_READERS][FILE_BUFFER_BYTES / FILE_READERS];
 };
 
 /* Release with free(). */
@@ -25,15 +26,16 @@ struct file {
     uint64_t bytes; /* The file's length. */
     uint8_t *buffer;
     uint64_t buffer_offset; /* The buffer holds `buffered` bytes that belong at this offset. */
-    size_t buffered;
+    size_t buffered, capacity;
     int write_status;
     struct file_buffers *shared; /* NULL if the buffer is its own. */
     unsigned bulk_transfers;
 };
 
 void file_init(struct file *file, struct disk *disk);
-/* Borrows one of the buffers. */
-void file_init_busy(struct file *file, struct disk *disk, struct file_buffers *buffers, bool writes);
+/* Each borrows one of the buffers. */
+void file_init_writer(struct file *file, struct disk *disk, struct file_buffers *buffers);
+void file_init_reader(struct file *file, struct disk *disk, struct file_buffers *buffers, unsigned which);
 void file_deinit(struct file *file);
 
 /* Closes what was open. The buffer stays. */

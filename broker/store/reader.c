@@ -27,10 +27,18 @@ struct piece {
     unsigned at;
 };
 
+/* One of the threads that read. While one waits for the disk, another checks what has come. */
+struct hand {
+    struct worker *worker;
+    struct file file; /* The worker's. */
+    unsigned fetches;
+};
+
 /* One read: a page's index, or some of its messages. */
 struct fetch {
     struct job job;
     struct reader *reader;
+    struct hand *hand;
     struct page *page; /* NULL once it is freed. */
     bool index, chore;
     /* Where to look ahead from once the index is in, or zero. */
@@ -44,9 +52,8 @@ struct fetch {
 
 struct reader {
     struct store *store;
-    struct worker *worker;
+    struct hand hands[FILE_READERS];
     struct blob_pool *blobs;
-    struct file file;   /* The worker's. */
     struct list chores; /* Pages. */
     unsigned running_chores;
     struct list loaded; /* Backlogs to call back. */
@@ -61,8 +68,10 @@ struct reader *reader_new(struct store *store)
 {
     struct reader *reader = xcalloc(1, sizeof *reader);
     reader->store = store;
-    reader->worker = worker_new(store->loop, "store-read");
-    file_init_busy(&reader->file, store->disk, store->buffers, false);
+    for (unsigned i = 0; i < FILE_READERS; i++) {
+        reader->hands[i].worker = worker_new(store->loop, "store-read");
+        file_init_reader(&reader->hands[i].file, store->disk, store->buffers, i);
+    }
     reader->blobs = blob_pool_new();
     list_init(&reader->chores);
     list_init(&reader->loaded);
@@ -80,17 +89,20 @@ static void fetch_free(struct fetch *fetch)
 
 void reader_drain(struct reader *reader)
 {
-    worker_drain(reader->worker);
+    for (unsigned i = 0; i < FILE_READERS; i++)
+        worker_drain(reader->hands[i].worker);
 }
 
 void reader_free(struct reader *reader)
 {
-    worker_free(reader->worker);
+    for (unsigned i = 0; i < FILE_READERS; i++) {
+        worker_free(reader->hands[i].worker);
+        file_deinit(&reader->hands[i].file);
+    }
     for (struct list *link; (link = list_pop(&reader->refused));)
         fetch_free(CONTAINER_OF(link, struct fetch, job.link));
     task_cancel(&reader->notify);
     task_cancel(&reader->resume);
-    file_deinit(&reader->file);
     blob_pool_free(reader->blobs);
     free(reader);
 }
@@ -144,7 +156,7 @@ static size_t end_of_run(const struct fetch *fetch, size_t first)
 static bool read_pieces(struct fetch *fetch, bool may_cache)
 {
     bool sound = true;
-    struct file *file = &fetch->reader->file;
+    struct file *file = &fetch->hand->file;
     uint64_t open = NO_SEGMENT;
     int opening = 0;
     for (size_t i = 0, end = 0; i < fetch->count; i++) {
@@ -341,6 +353,7 @@ static void finish_fetch(struct job *job)
 {
     struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
     struct reader *reader = fetch->reader;
+    fetch->hand->fetches--;
     if (fetch->page && was_refused(fetch)) {
         list_push(&reader->refused, &job->link);
         store_wake(reader->store);
@@ -376,6 +389,17 @@ static void add_piece(struct fetch *fetch, unsigned at, uint64_t place, uint32_t
     fetch->pieces[fetch->count++] = (struct piece){place, there ? segment->base : NO_SEGMENT, bytes, 0, at};
 }
 
+static void hand_out(struct fetch *fetch)
+{
+    struct hand *hands = fetch->reader->hands;
+    fetch->hand = hands;
+    for (unsigned i = 1; i < FILE_READERS; i++)
+        if (hands[i].fetches < fetch->hand->fetches)
+            fetch->hand = &hands[i];
+    fetch->hand->fetches++;
+    worker_submit(fetch->hand->worker, &fetch->job);
+}
+
 static void submit(struct fetch *fetch)
 {
     struct reader *reader = fetch->reader;
@@ -385,7 +409,7 @@ static void submit(struct fetch *fetch)
     reader->reading_bytes += fetch->bytes;
     const struct segment *newest = segments_last(&reader->store->segments);
     fetch->newest_segment = newest ? newest->base : NO_SEGMENT;
-    worker_submit(reader->worker, &fetch->job);
+    hand_out(fetch);
 }
 
 static void fetch_index(struct page *page, bool chore)
@@ -531,5 +555,5 @@ bool reader_has_chores(const struct reader *reader)
 void reader_tick(struct reader *reader)
 {
     for (struct list *link; (link = list_pop(&reader->refused));)
-        worker_submit(reader->worker, CONTAINER_OF(link, struct job, link));
+        hand_out(CONTAINER_OF(link, struct fetch, job.link));
 }
