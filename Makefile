@@ -1,7 +1,8 @@
 # docs/testing.md describes the test targets and their variables.
 BUILD ?= build
 PREFIX ?= /usr/local
-CFLAGS ?= -O2 -g -flto=auto -ffat-lto-objects
+# Merged loads of fields that were just stored one by one stall the processor, so that vectoriser is off.
+CFLAGS ?= -O2 -g -flto=auto -ffat-lto-objects -fno-tree-slp-vectorize
 PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 10

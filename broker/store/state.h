@@ -143,7 +143,7 @@ struct store {
     struct list removed;   /* Backlogs. */
 
     struct list lingering; /* Backlogs whose tail may be empty. */
-    struct task flush;
+    struct task flush, tidy;
     struct timer timer;
     uint64_t tick;
     uint64_t opened_wall_ms;

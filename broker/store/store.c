@@ -6,13 +6,21 @@
 
 enum { DEFAULT_SEGMENT_BYTES = 16 << 20, DEFAULT_CACHE_BYTES = 22 << 20, TICK_MS = 100 };
 
-static void flush(struct task *task)
+static void tidy(struct task *task)
 {
-    struct store *store = CONTAINER_OF(task, struct store, flush);
+    struct store *store = CONTAINER_OF(task, struct store, tidy);
     reader_run_chores(store->reader); /* First, so that what a chore has read is used before it is trimmed. */
     reader_give_turns(store->reader);
     cache_trim(store);
     commit_run(store->commit);
+}
+
+/* Publishers wait for the batch and for this pass's confirms, so tidying comes after both. */
+static void flush(struct task *task)
+{
+    struct store *store = CONTAINER_OF(task, struct store, flush);
+    commit_run(store->commit);
+    loop_flush(store->loop, &store->tidy, tidy);
 }
 
 void store_schedule(struct store *store)
@@ -116,6 +124,7 @@ void store_close(struct store *store)
     store->running = false;
     timer_stop(&store->timer);
     task_cancel(&store->flush);
+    task_cancel(&store->tidy);
     reader_drain(store->reader);
     bool clean = commit_finish(store->commit);
     if (clean) {

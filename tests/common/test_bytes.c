@@ -22,6 +22,18 @@ START_TEST(slices_order_bytewise_with_a_prefix_first)
     ck_assert_int_eq(slice_compare((struct slice){0}, SLICE("")), 0);
 }
 
+START_TEST(slices_differ_by_any_one_byte_at_any_size)
+{
+    uint8_t same[40] = {0};
+    uint8_t other[sizeof same] = {0};
+    for (size_t at = 0; at < sizeof same; at++) {
+        other[at] = 1;
+        for (size_t size = 0; size <= sizeof same; size++)
+            ck_assert(slice_equal(slice_of(same, size), slice_of(other, size)) == (at >= size));
+        other[at] = 0;
+    }
+}
+
 START_TEST(a_cursor_reads_what_a_buf_wrote_and_fails_when_cut)
 {
     struct buf b = {0};
@@ -109,6 +121,7 @@ START_TEST(a_log_line_cannot_be_forged)
 }
 
 SUITE("bytes", numbers_are_only_digits_that_fit, slices_order_bytewise_with_a_prefix_first,
-      a_cursor_reads_what_a_buf_wrote_and_fails_when_cut, printing_grows_the_buf_at_every_size,
-      blobs_keep_their_bytes_and_refuse_impossible_sizes, an_error_can_wrap_its_own_text_and_is_cut_to_fit,
-      pooled_blobs_never_share_bytes_and_outlive_their_pool, a_log_line_cannot_be_forged)
+      slices_differ_by_any_one_byte_at_any_size, a_cursor_reads_what_a_buf_wrote_and_fails_when_cut,
+      printing_grows_the_buf_at_every_size, blobs_keep_their_bytes_and_refuse_impossible_sizes,
+      an_error_can_wrap_its_own_text_and_is_cut_to_fit, pooled_blobs_never_share_bytes_and_outlive_their_pool,
+      a_log_line_cannot_be_forged)
