@@ -1,0 +1,70 @@
+// Calls the node's HTTP API.
+import { parseJson } from "./format.js";
+
+const READ_TIMEOUT_MS = 10000;
+
+export class ApiError extends Error {
+    /** @param {number} status Zero if the node did not answer. @param {string} message */
+    constructor(status, message) {
+        super(message);
+        this.status = status;
+    }
+}
+
+/**
+ * A template tag that escapes each value as one segment of a path.
+ * @param {TemplateStringsArray} parts
+ * @param {string[]} names
+ */
+export function path(parts, ...names) {
+    return String.raw(parts, ...names.map(encodeURIComponent));
+}
+
+/** @param {Query} query */
+export function queryString(query) {
+    const pairs = Object.entries(query).filter(([, value]) => value !== undefined && value !== "");
+    return pairs.map(([key, value], index) => `${index ? "&" : "?"}${key}=${encodeURIComponent(`${value}`)}`).join("");
+}
+
+/**
+ * Sends a body as it is, and returns the reply's text. A refusal throws an ApiError.
+ * @param {string} method
+ * @param {string} target
+ * @param {string | Blob} [body]
+ * @param {Record<string, string>} headers
+ */
+export async function exchangeText(method, target, body, headers = {}) {
+    // The browser would resolve such a segment, and the request would reach some other object.
+    if (/\/\.\.?(\/|\?|$)/.test(target))
+        throw new ApiError(400, "A browser cannot address the names \".\" and \"..\". Use warrenctl for this one.");
+    const patience = new AbortController();
+    if (method === "GET")
+        setTimeout(() => patience.abort(), READ_TIMEOUT_MS);
+    let reply, text;
+    try {
+        reply = await fetch(`api/${target}`, {
+            method,
+            body,
+            headers: { "Content-Type": "application/json", "X-Requested-With": "warren-ui", ...headers },
+            signal: patience.signal,
+        });
+        text = await reply.text();
+    } catch (error) {
+        throw new ApiError(0, method === "GET" ? "The node does not answer."
+            : "The node did not answer, so this may or may not have been done.");
+    }
+    if (reply.ok)
+        return text;
+    const explained = text && reply.headers.get("Content-Type")?.includes("json");
+    throw new ApiError(reply.status, explained ? parseJson(text).reason : `${reply.status} ${reply.statusText}`);
+}
+
+/** @param {string} method @param {string} target @param {object} [body] @param {Record<string, string>} [headers] */
+export async function send(method, target, body, headers) {
+    return parseJson(await exchangeText(method, target, body && JSON.stringify(body), headers) || "null");
+}
+
+/** @param {string} target @param {Query} query */
+export function get(target, query = {}) {
+    return send("GET", target + queryString(query));
+}

@@ -1,0 +1,67 @@
+// What the pages share: who is logged in, the chosen virtual host, and the route, which is the URL's fragment.
+import { path, queryString } from "./api.js";
+
+export const state = {
+    /** @type {User | null} */
+    user: null,
+    /** @type {string[]} Those that the user can see. */
+    vhosts: [],
+    /** Empty for all of them. */
+    vhost: "",
+};
+
+/** Each tag, with those that include it. */
+const GRANTED_BY = {
+    administrator: ["administrator"],
+    monitoring: ["administrator", "monitoring"],
+    policymaker: ["administrator", "policymaker"],
+};
+
+/**
+ * Only decides what to offer: the node checks every request.
+ * @param {keyof GRANTED_BY} tag
+ */
+export function may(tag) {
+    return GRANTED_BY[tag].some(granting => state.user?.tags.includes(granting));
+}
+
+/**
+ * The path of a list, within the chosen virtual host.
+ * @param {string} kind
+ */
+export function scoped(kind) {
+    return state.vhost ? kind + path`/${state.vhost}` : kind;
+}
+
+/** The fragment's path, as segments that are still escaped, and its parameters. */
+export function route() {
+    const [segments, query] = location.hash.slice(2).split("?");
+    return { segments: segments.split("/"), query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+/**
+ * A link to this page with other parameters.
+ * @param {Query} changes
+ */
+export function hereWith(changes) {
+    const { segments, query } = route();
+    return `#/${segments.join("/")}${queryString({ ...query, ...changes })}`;
+}
+
+/**
+ * Changes parameters without adding to the browser's history.
+ * @param {Query} changes
+ */
+export function adjust(changes) {
+    location.replace(hereWith(changes));
+}
+
+/** @param {string} target */
+export function go(target) {
+    location.hash = `#/${target}`;
+}
+
+/** Has the page loaded and drawn again now. */
+export function refresh() {
+    dispatchEvent(new Event("refresh"));
+}
