@@ -1,5 +1,6 @@
 #include "broker/store/cache.h"
 #include "broker/store/commit.h"
+#include "broker/store/lookup_state.h"
 #include "broker/store/page.h"
 #include "broker/store/reader.h"
 #include "broker/store/records.h"
@@ -88,6 +89,8 @@ void backlog_free(struct backlog *backlog)
 {
     struct store *store = backlog->store;
     backlog->waiting = false;
+    if (backlog->lookup)
+        lookup_close(backlog->lookup);
     for (struct span span = span_over(0, UINT64_MAX); span_next(&span, backlog, &backlog->live);)
         page_free(span.page);
     if (backlog->tail)
@@ -114,6 +117,7 @@ void backlog_destroy(struct backlog *backlog)
         records_destroy(&store->records, backlog);
     store_note_garbage(store);
     store_wake(store);
+    lookup_stop(backlog);
     backlog_free(backlog);
 }
 
@@ -195,6 +199,8 @@ uint64_t backlog_add(struct backlog *backlog, const struct entry *entry)
         .flags = (entry->persistent ? SLOT_PERSISTENT : 0U) | (entry->redelivered ? SLOT_REDELIVERED : 0U),
     };
     page_attach(page, slot, blob_ref(entry->message));
+    if (UNLIKELY(backlog->lookup))
+        lookup_add(backlog->lookup, entry);
 
     if (entry->persistent) {
         page_write(page, at);
@@ -250,6 +256,18 @@ enum entry_read backlog_read(struct backlog *backlog, uint64_t id, struct entry 
     if (!page || !(bits_has(&page->resident, at) || (page->index && bits_has(&page->index->ids, at))))
         return ENTRY_NONE;
     return read_entry(page, id, false, out);
+}
+
+enum entry_read backlog_pick(struct backlog *backlog, uint64_t id, struct entry *out)
+{
+    struct page *page = page_find(backlog, id);
+    unsigned at = id % PAGE_IDS;
+    struct slot *slot = page && bits_has(&page->resident, at) ? page_slot(page, at) : NULL;
+    if (slot && slot->message)
+        slot->flags &= ~(uint32_t)SLOT_TRIGGER;
+    else
+        backlog->ahead_bytes = 0;
+    return backlog_read(backlog, id, out);
 }
 
 void backlog_hold(struct backlog *backlog, uint64_t first, uint64_t last)

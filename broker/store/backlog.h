@@ -44,6 +44,8 @@ uint64_t backlog_add(struct backlog *backlog, const struct entry *entry);
 MUST_USE enum entry_read backlog_peek(struct backlog *backlog, struct entry *out);
 /* Any live entry. */
 MUST_USE enum entry_read backlog_read(struct backlog *backlog, uint64_t id, struct entry *out);
+/* As backlog_read, for a reader that jumps about: it does not read ahead. */
+MUST_USE enum entry_read backlog_pick(struct backlog *backlog, uint64_t id, struct entry *out);
 
 /* Each of these passes over ids in the range that are in the wrong state or not live. */
 /* Makes ready entries held. */

@@ -2,6 +2,7 @@
 
 #include "broker/store/cache.h"
 #include "broker/store/commit.h"
+#include "broker/store/lookup_state.h"
 #include "broker/store/page.h"
 #include "broker/store/records.h"
 
@@ -112,6 +113,8 @@ static void call_owners(struct task *task)
     struct reader *reader = CONTAINER_OF(task, struct reader, notify);
     for (struct list *link; (link = list_pop(&reader->loaded));) {
         struct backlog *backlog = CONTAINER_OF(link, struct backlog, loaded_link);
+        if (backlog->lookup)
+            lookup_wake(backlog->lookup);
         if (backlog->on_loaded)
             backlog->on_loaded(backlog->owner);
     }

@@ -101,6 +101,7 @@ struct backlog {
     struct idmap pages;    /* By first id, divided by PAGE_IDS. */
     struct ranges removed; /* Not yet in a batch. */
     struct backlog_key key;
+    struct lookup *lookup; /* NULL unless it has a look-up index. */
     void (*on_loaded)(void *owner);
     void *owner;
     struct list removed_link, loaded_link, linger_link;
@@ -155,6 +156,7 @@ struct store {
     struct commit *commit;
     struct reader *reader;
     struct keeper *keeper;
+    struct lookups *lookups; /* NULL until a backlog has a look-up index. */
 };
 
 /* Asks for a round of writing and trimming at the end of this pass. */

@@ -1,6 +1,7 @@
 #include "broker/store/cache.h"
 #include "broker/store/commit.h"
 #include "broker/store/keeper.h"
+#include "broker/store/lookup_state.h"
 #include "broker/store/reader.h"
 #include "broker/store/recovery.h"
 
@@ -59,6 +60,7 @@ static void store_free(struct store *store)
     }
     for (struct list *link; (link = list_pop(&backlogs));)
         backlog_free(CONTAINER_OF(link, struct backlog, loaded_link));
+    lookups_free(store->lookups);
     reader_free(store->reader);
     map_deinit(&store->backlogs);
     buf_deinit(&store->records.bytes);
@@ -81,6 +83,7 @@ static bool start(struct store *store, struct error *error)
     int status = keeper_checkpoint(store->keeper, false);
     if (status && blank)
         return error_set(error, 0, "cannot create the message store in %s: %s", store->directory, strerror(status));
+    lookups_recover(store);
     store->running = true;
     store_schedule(store);
     store_wake(store);

@@ -233,6 +233,7 @@ static const struct flag flags[] = {
     {"--headers", NULL, NUMBER(headers, 0, 4000), .help = "Add N headers to each message"},
     {"--message-properties", "-mp", "K=V,...", read_properties, AT(properties),
      .help = "Such as priority=5,contentType=a/b; other keys are headers"},
+    {"--numbered", NULL, AT(numbered), .help = "Give each message its own message-id, and each ten a header 'key'"},
     {"--priorities", NULL, NUMBER(priorities, 1, UINT8_MAX), .help = "Use priority queues, and priorities 1 to N"},
 
     {.help = "Consumers"},

@@ -30,7 +30,7 @@ struct options {
 
     struct sizes sizes;
     uint64_t confirm, ptxsize, headers, priorities;
-    bool persistent, mandatory;
+    bool persistent, mandatory, numbered;
     struct properties properties; /* Its headers are in `own_headers`. */
     struct buf own_headers;
 

@@ -1,5 +1,6 @@
 #include "broker/programs/warren-perf/producer.h"
 
+#include "broker/amqp/table.h"
 #include "broker/programs/warren-perf/topology.h"
 
 #include <inttypes.h>
@@ -7,11 +8,13 @@
 
 /* One turn's output. It is small so that the broker can start on it while the next is made. */
 enum { BURST_BYTES = 256 * 1024 };
+enum { MESSAGES_PER_KEY = 10 };
 
 /* Route r belongs to the producer's flow r % flow_count. */
 struct route {
     struct flow *flow;
     struct buf method, properties;
+    struct slice message_id, key; /* Under --numbered: their digits in the properties. */
 };
 
 static struct producer *producer_of(struct client *client)
@@ -64,6 +67,12 @@ static uint64_t sending_time(const struct producer *p, uint64_t now_ns)
     return min_u64(now_ns, p->run->began_ns + p->phase_ns + planned_ns + p->run->tick_ns);
 }
 
+static void write_digits(struct slice digits, uint64_t number)
+{
+    for (size_t i = digits.size; i > 0; i--, number /= 10)
+        ((uint8_t *)digits.data)[i - 1] = (uint8_t)('0' + number % 10);
+}
+
 /* Sends up to `count` messages. */
 static void send_burst(struct producer *p, uint64_t count, uint64_t now_ns)
 {
@@ -75,6 +84,8 @@ static void send_burst(struct producer *p, uint64_t count, uint64_t now_ns)
         const struct route *route = &p->routes[p->next_route];
         p->next_route = p->next_route + 1 < p->route_count ? p->next_route + 1 : 0;
         uint64_t sent_ns = sending_time(p, now_ns);
+        write_digits(route->message_id, p->sent);
+        write_digits(route->key, p->sent / MESSAGES_PER_KEY);
         buf_put(out, buf_slice(&route->method));
         frame_put_content(out, CHANNEL, p->client.frame_max, buf_slice(&route->properties),
                           ledger_send(&run->ledger, route->flow, sent_ns));
@@ -247,6 +258,17 @@ static void on_open(struct client *client)
                        .id = BASIC_CONSUME, .queue = DIRECT_REPLY_QUEUE, .consumer_tag = SLICE("0"), .no_ack = true});
 }
 
+static void find_digits(struct route *route)
+{
+    struct properties properties;
+    struct field key;
+    bool found = properties_decode(buf_slice(&route->properties), &properties) &&
+                 table_find(properties.headers, NUMBERED_HEADER, &key);
+    ASSERT(found);
+    route->message_id = properties.message_id;
+    route->key = key.bytes;
+}
+
 static void plan_routes(struct producer *p, uint64_t index)
 {
     const struct options *o = p->run->options;
@@ -259,6 +281,8 @@ static void plan_routes(struct producer *p, uint64_t index)
                 struct route *route = &p->routes[p->route_count++];
                 route->flow = &ledger->flows[level + pair];
                 topology_address(p->run, route->flow, binding, &route->method, &route->properties);
+                if (o->numbered)
+                    find_digits(route);
             }
 }
 

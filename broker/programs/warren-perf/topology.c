@@ -82,6 +82,11 @@ void topology_address(const struct run *run, const struct flow *flow, uint64_t b
         table_put_text(&headers, slice_from(name_of("header-%" PRIu64, i).text), SLICE("some value"));
     put_match(run, flow->queue, binding, &headers);
     struct properties p = o->properties;
+    if (o->numbered) {
+        table_put_text(&headers, NUMBERED_HEADER, NUMBERED_ZEROS);
+        p.present |= PROPERTY_MESSAGE_ID;
+        p.message_id = NUMBERED_ZEROS;
+    }
     p.headers = buf_slice(&headers);
     if (headers.size)
         p.present |= PROPERTY_HEADERS;

@@ -4,6 +4,10 @@
 
 #define DIRECT_REPLY_QUEUE SLICE("amq.rabbitmq.reply-to")
 
+/* Under --numbered, a route's message-id and this header are zeros, which the producer overwrites. */
+#define NUMBERED_HEADER SLICE("key")
+#define NUMBERED_ZEROS SLICE("000000000000")
+
 struct name {
     char text[256];
 };
