@@ -160,9 +160,9 @@ static bool import_exchange(struct import *import, json_t *item, struct mnesia_t
         return true;
     if (!introduce(import, "exchange", spec.vhost, spec.name, error) || !exchange_spec_valid(&spec, error))
         return false;
-    if (!exchange_find(import->request->broker->router, spec.vhost, spec.name))
-        exchange_create(&spec, cluster_uptime_ref(import->request->node->cluster), txn);
-    return true;
+    const struct router *router = import->request->broker->router;
+    return exchange_find(router, spec.vhost, spec.name) ||
+           exchange_declare(router, import->request->node->cluster, &spec, txn, error);
 }
 
 static bool import_queue(struct import *import, json_t *item, struct mnesia_txn *txn, struct error *error)
@@ -205,7 +205,7 @@ static bool import_binding(struct import *import, json_t *item, struct mnesia_tx
               (spec.to_exchange ? require_exchange(import, spec.vhost, spec.destination, error)
                                 : require(import, "queue", spec.vhost, spec.destination,
                                           queues_find(broker->queues, spec.vhost, spec.destination), error)) &&
-              (!source || binding_valid(source, &spec, error));
+              (!source || binding_valid(exchange_spec(source), &spec, error));
     if (ok)
         binding_create(&spec, txn);
     return ok;

@@ -33,7 +33,8 @@ static size_t count_queues(const struct request *request, survey_filter *filter,
 {
     const struct broker *broker = request->node->broker;
     size_t position = 0, count = 0;
-    for (const struct handle *queue; broker && count < limit && (queue = queues_next(broker->queues, &position));)
+    for (const struct handle *queue;
+         broker && count < limit && (queue = queues_next_with_hidden(broker->queues, &position));)
         count += filter(request, queue);
     return count;
 }

@@ -1,6 +1,7 @@
 /* The fourteen basic properties, between their wire form (from the flag word on) and a struct. */
 #pragma once
 #include "common/buf.h"
+#include "common/cursor.h"
 
 enum property_flag {
     PROPERTY_CONTENT_TYPE = 1 << 15,
@@ -31,3 +32,11 @@ struct properties {
 /* *out points into `wire`. It does not look inside the headers table. */
 MUST_USE bool properties_decode(struct slice wire, struct properties *out);
 void properties_encode(const struct properties *properties, struct buf *out);
+
+/* The headers table, which is empty if there is none. */
+static inline struct slice properties_headers(struct slice wire)
+{
+    struct cursor c = cursor_over(wire);
+    struct properties properties;
+    return (cursor_u16(&c) & PROPERTY_HEADERS) && properties_decode(wire, &properties) ? properties.headers : SLICE("");
+}

@@ -1,6 +1,7 @@
 #include "broker/amqp/table.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum kind { KIND_UNKNOWN, KIND_SIGNED, KIND_UNSIGNED, KIND_FIXED, KIND_COUNTED };
 
@@ -133,6 +134,16 @@ bool field_real(struct field field, double *out)
         memcpy(out, &bits, sizeof *out);
     }
     return field.type == 'f' || field.type == 'd';
+}
+
+bool field_decimal(struct field field, double *out)
+{
+    if (field.type != 'D')
+        return false;
+    struct cursor c = cursor_over(field.bytes);
+    double divisor = pow(10, cursor_u8(&c));
+    *out = (int32_t)cursor_u32(&c) / divisor;
+    return true;
 }
 
 static bool equal(struct field a, struct field b, unsigned depth);

@@ -26,6 +26,7 @@ bool field_integer(struct field field, int64_t *out);
 bool field_text(struct field field, struct slice *out);
 bool field_bool(struct field field, bool *out);
 bool field_real(struct field field, double *out);
+bool field_decimal(struct field field, double *out);
 
 /* Integers of different widths are equal if their values are; so are reals, and texts. Order counts in a table. */
 bool field_equal(struct field a, struct field b);

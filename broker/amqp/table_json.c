@@ -59,14 +59,10 @@ static json_t *field_to_json(struct field field, unsigned depth)
         return text_to_json(text);
     if (field_bool(field, &truth))
         return json_boolean(truth);
-    if (field_real(field, &real) && isfinite(real))
+    if ((field_real(field, &real) || field_decimal(field, &real)) && isfinite(real))
         return json_real(real);
     if (field.type == 'T')
         return json_integer((json_int_t)min_u64(cursor_u64(&c), INT64_MAX));
-    if (field.type == 'D') {
-        double divisor = pow(10, cursor_u8(&c));
-        return json_real((int32_t)cursor_u32(&c) / divisor);
-    }
     if (field.type == 'F' && depth <= TABLE_MAX_DEPTH)
         return object_of(c, depth);
     if (field.type == 'A' && depth <= TABLE_MAX_DEPTH)

@@ -1,7 +1,5 @@
 #include "broker/filter/value.h"
 
-#include <math.h>
-
 struct value value_of_field(struct field field)
 {
     struct slice text;
@@ -13,16 +11,12 @@ struct value value_of_field(struct field field)
         return value_of_text(text);
     if (field_integer(field, &integer))
         return value_of_number(integer);
-    if (field_real(field, &real))
+    if (field_real(field, &real) || field_decimal(field, &real))
         return value_of_number(real);
     if (field_bool(field, &truth))
         return value_of_truth(truth);
     if (field.type == 'T')
         return value_of_number(cursor_u64(&c));
-    if (field.type == 'D') {
-        double divisor = pow(10, cursor_u8(&c));
-        return value_of_number((int32_t)cursor_u32(&c) / divisor);
-    }
     return (struct value){.type = field.type == 'V' ? VALUE_NULL : VALUE_OTHER};
 }
 

@@ -203,6 +203,7 @@ void definition_encode(const struct queue_spec *spec, struct buf *out)
 bool definition_decode(struct slice key, struct slice definition, struct queue_spec *out)
 {
     struct cursor names = cursor_over(key);
+    cursor_skip(&names, slice_starts_with(key, SLICE("\0"))); /* A hidden queue has its exchange's names. */
     out->vhost = cursor_shortstr(&names);
     out->name = cursor_rest(&names);
     struct cursor c = cursor_over(definition);

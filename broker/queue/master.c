@@ -35,6 +35,8 @@ struct queue *queue_new(struct handle *handle, bool fresh)
     list_init(&queue->hungry);
     list_init(&queue->attachments);
     list_init(&queue->takers);
+    if (handle->rules.type->kind == QUEUE_DELAYS)
+        queue->delays = delays_new(queue);
     if (backlog_damaged(backlog))
         log_error(handle->queues->options.log, "%s has lost messages that could not be read from disk",
                   queues_title(handle->queues, handle));
@@ -58,6 +60,7 @@ void queue_free(struct queue *queue, bool stopping)
     for (struct list *link; (link = list_pop(&queue->attachments));)
         attachment_free(CONTAINER_OF(link, struct attachment, link));
     letters_free(queue);
+    delays_free(queue->delays);
     if (backlog_live(queue->backlog)->count != queue->ready->count)
         backlog_release(queue->backlog, 1, UINT64_MAX - 1);
     task_cancel(&queue->work);
@@ -100,7 +103,10 @@ void queue_work(struct queue *queue)
     queue_deliver(queue);
     bool unfinished = queue->budget_bytes <= 0;
     queue->budget_bytes = PASS_BYTES;
-    queue_tidy(queue);
+    if (UNLIKELY(queue->delays))
+        delays_work(queue->delays);
+    else
+        queue_tidy(queue);
     if (UNLIKELY(queue->letters))
         letters_send(queue);
     queue_meter_lengths(queue, queue_lengths(queue));
@@ -278,11 +284,14 @@ enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob
     if (UNLIKELY(backlog_refuses(queue->backlog)))
         return refuse(queue, origin, STAT_REFUSED_DISK);
     uint8_t lane = (uint8_t)(rules->max_priority - min_u64(decoded.priority, rules->max_priority));
-    entry.id = mirror_next_id(queue->group, lane);
+    if (UNLIKELY(queue->delays))
+        delays_admit(queue->delays, &decoded, &entry);
+    else
+        entry.id = mirror_next_id(queue->group, lane);
     if (UNLIKELY(!entry.id))
         return refuse(queue, origin, STAT_REFUSED_NO_MAJORITY);
     uint64_t ttl_ms = decoded.expires ? min_u64(decoded.ttl_ms, rules->ttl_ms) : rules->ttl_ms;
-    if (UNLIKELY(ttl_ms != RULE_NONE))
+    if (UNLIKELY(ttl_ms != RULE_NONE) && !queue->delays)
         set_deadline(queue, &entry, ttl_ms);
     return store_entry(from, &entry, origin);
 }

@@ -89,7 +89,7 @@ static void on_stored(struct store_waiter *waiter)
 static bool all_gone(struct queue *queue, const struct wait *wait)
 {
     struct range run;
-    if (wait->position || !wait->ids.first)
+    if (wait->position || !wait->ids.first || queue->delays) /* A delayed one may be gone because it has moved. */
         return false;
     queue->awaits_removal = true;
     return !ranges_next(backlog_live(queue->backlog), wait->ids.first, &run) || run.first > wait->ids.last;

@@ -5,7 +5,7 @@
 
 struct lengths queue_lengths(const struct queue *queue)
 {
-    struct lengths lengths = {.ready = queue->ready->count};
+    struct lengths lengths = {.ready = UNLIKELY(queue->delays) ? delays_count(queue->delays) : queue->ready->count};
     list_each(link, &queue->attachments)
         lengths.unacked += CONTAINER_OF(link, struct attachment, link)->held.count;
     return lengths;

@@ -32,14 +32,19 @@ static uint64_t cost(const struct blob *message)
     return message->size + (uint64_t)LETTER_OVERHEAD_BYTES;
 }
 
-static struct dying *push(struct queue *queue)
+static struct letters *letters_of(struct queue *queue)
 {
     if (!queue->letters) {
         queue->letters = xcalloc(1, sizeof *queue->letters);
         list_init(&queue->letters->sent);
     }
+    return queue->letters;
+}
+
+static struct dying *push(struct queue *queue)
+{
     queue_work_soon(queue);
-    return RING_PUSH(&queue->letters->waiting, struct dying);
+    return RING_PUSH(&letters_of(queue)->waiting, struct dying);
 }
 
 void letters_add(struct queue *queue, struct range ids, enum death_reason reason)
@@ -150,15 +155,40 @@ static void address(struct letter *letter)
     struct handle *const *targets = NULL;
     bool valid = message_decode(blob_slice(letter->message), &message);
     ASSERT(valid);
+    bool delayed = letter->queue->delays;
+    if (delayed)
+        message.exchange = source->spec.name; /* It may have been published to another. */
     size_t count = queues->options.route(queues->options.owner, source->spec.vhost, &message, &targets);
     for (size_t i = 0; i < count; i++) {
-        if (death_cycles(&message, targets[i]->spec.name))
+        if (!delayed && targets[i]->rules.type->kind != QUEUE_DELAYS && death_cycles(&message, targets[i]->spec.name))
             continue;
         struct parcel *parcel = xmalloc(sizeof *parcel);
         *parcel = (struct parcel){.publisher = {on_outcome}, .letter = letter, .target = handle_ref(targets[i])};
         list_push(&queues->parcels, &parcel->link);
         list_push(&letter->parcels, &parcel->in_letter);
     }
+}
+
+static void send_letter(struct queue *queue, uint64_t id, struct blob *blob)
+{
+    struct letter *letter = xmalloc(sizeof *letter);
+    *letter = (struct letter){.queue = queue, .id = id, .message = blob};
+    list_init(&letter->parcels);
+    list_push(&letters_of(queue)->sent, &letter->link);
+    queue->letters->sent_bytes += cost(blob);
+    address(letter);
+    offer(letter);
+}
+
+void letters_forward(struct queue *queue, uint64_t id, struct blob *message)
+{
+    queue->budget_bytes -= (int64_t)cost(message);
+    send_letter(queue, id, message);
+}
+
+bool letters_have_room(const struct queue *queue)
+{
+    return queue->budget_bytes > 0 && (!queue->letters || queue->letters->sent_bytes < SENT_LIMIT_BYTES);
 }
 
 /* False if there is no memory for the letter. */
@@ -178,13 +208,7 @@ static bool post(struct queue *queue, uint64_t id, const struct blob *original, 
     struct blob *blob = death_letter(&message, &death);
     if (!blob)
         return false;
-    struct letter *letter = xmalloc(sizeof *letter);
-    *letter = (struct letter){.queue = queue, .id = id, .message = blob};
-    list_init(&letter->parcels);
-    list_push(&queue->letters->sent, &letter->link);
-    queue->letters->sent_bytes += cost(blob);
-    address(letter);
-    offer(letter);
+    send_letter(queue, id, blob);
     return true;
 }
 
@@ -210,7 +234,7 @@ static bool post_next(struct queue *queue)
 void letters_send(struct queue *queue)
 {
     struct letters *letters = queue->letters;
-    while (letters->waiting.count && letters->sent_bytes < SENT_LIMIT_BYTES && queue->budget_bytes > 0)
+    while (letters->waiting.count && letters_have_room(queue))
         if (!post_next(queue))
             break;
     if (!letters->waiting.count && list_empty(&letters->sent))

@@ -92,6 +92,7 @@ struct queue {
     struct list roll_call;
     uint64_t catching_up;    /* The slave that the log last named as behind, or zero. */
     struct letters *letters; /* NULL while there are none. */
+    struct delays *delays;   /* Only in the hidden queue of a delayed exchange. */
 };
 
 /* master.c */
@@ -146,5 +147,21 @@ void queue_tidy(struct queue *queue);
 void letters_add(struct queue *queue, struct range ids, enum death_reason reason);
 /* Dead-letters a message that was refused, unless too many are waiting. */
 void letters_add_refused(struct queue *queue, struct blob *message);
+/* Routes a delayed message from its exchange, and removes the held entry once the targets have it. Takes the message.
+ */
+void letters_forward(struct queue *queue, uint64_t id, struct blob *message);
+/* False while enough are on their way, or the pass's budget is spent. The queue's work is called again after each. */
+bool letters_have_room(const struct queue *queue);
 void letters_send(struct queue *queue);
 void letters_free(struct queue *queue);
+
+/* master_delays.c */
+struct delays *delays_new(struct queue *queue);
+/* Accepts NULL. */
+void delays_free(struct delays *delays);
+/* Gives a new entry its due time and its id, which is zero if there are none left. */
+void delays_admit(struct delays *delays, const struct message *message, struct entry *entry);
+/* Sends what is due, and prepares what soon will be. */
+void delays_work(struct delays *delays);
+/* Of the messages that some target has yet to accept. */
+uint64_t delays_count(const struct delays *delays);

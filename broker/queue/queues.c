@@ -1,15 +1,23 @@
 /* Joins mirror groups, the store, links and policies to handles and masters. */
 #include "broker/amqp/reply.h"
+#include "broker/amqp/table.h"
 #include "broker/queue/definition.h"
+#include "broker/queue/delay.h"
 #include "broker/queue/master.h"
 #include "broker/store/backlog.h"
 #include "broker/store/tables.h"
 
 enum { SWEEP_MS = 1000 };
 
+static bool hidden(const struct handle *handle)
+{
+    return handle->rules.type->kind == QUEUE_DELAYS;
+}
+
 const char *queues_title(struct queues *queues, const struct handle *handle)
 {
-    snprintf(queues->title, sizeof queues->title, QUEUE_TITLE, QUEUE_TITLE_ARGS(&handle->spec));
+    snprintf(queues->title, sizeof queues->title,
+             hidden(handle) ? "delayed exchange '%.*s' in vhost '%.*s'" : QUEUE_TITLE, QUEUE_TITLE_ARGS(&handle->spec));
     return queues->title;
 }
 
@@ -17,7 +25,9 @@ static void read_rules(const struct queues *queues, const struct queue_spec *spe
 {
     const struct queues_options *options = &queues->options;
     enum queue_kind kind = queue_type_of(spec->arguments)->kind;
-    rules_init(out, spec, options->find_policy(options->owner, spec->vhost, spec->name, kind));
+    rules_init(out, spec,
+               kind == QUEUE_DELAYS ? (struct queue_policy){0}
+                                    : options->find_policy(options->owner, spec->vhost, spec->name, kind));
 }
 
 static void on_loaded(void *owner)
@@ -73,8 +83,9 @@ static void *on_added(void *host, struct group *group, struct slice definition)
     struct handle *handle = handle_new(queues, group, definition);
     if (handle) {
         read_rules(queues, &handle->spec, &handle->rules);
-        meter_init(&handle->meter, queues->options.stats, METER_QUEUE, handle->spec.vhost);
+        meter_init(&handle->meter, hidden(handle) ? NULL : queues->options.stats, METER_QUEUE, handle->spec.vhost);
         map_put(&queues->by_key, handle->key, handle);
+        queues->hidden_count += hidden(handle);
     }
     return handle;
 }
@@ -83,6 +94,7 @@ static void on_removed(void *owner)
 {
     struct handle *handle = owner;
     map_remove(&handle->queues->by_key, handle->key);
+    handle->queues->hidden_count -= hidden(handle);
     handle->queues->recent = NULL;
     if (handle->master_node == cluster_self(handle->queues->options.cluster))
         meter_add_above(&handle->meter, STAT_QUEUE_DELETED, 1);
@@ -309,20 +321,40 @@ struct handle *queues_find(struct queues *queues, struct slice vhost, struct sli
 {
     struct scoped_key room;
     struct handle *handle = queues->recent;
-    if (vhost.size > UINT8_MAX || name.size > UINT8_MAX)
+    if (!vhost.size || vhost.size > UINT8_MAX || name.size > UINT8_MAX)
         return NULL;
     if (!handle || !slice_equal(handle->spec.name, name) || !slice_equal(handle->spec.vhost, vhost))
         handle = queues->recent = map_get(&queues->by_key, scoped_key(&room, vhost, name));
     return handle && handle->health != GROUP_LOST ? handle : NULL;
 }
 
-struct handle *queues_next(const struct queues *queues, size_t *position)
+struct handle *queues_find_delays(const struct queues *queues, struct slice vhost, struct slice exchange)
+{
+    struct delay_key room;
+    return map_get(&queues->by_key, delay_key(&room, vhost, exchange));
+}
+
+struct handle *queues_next_with_hidden(const struct queues *queues, size_t *position)
 {
     struct handle *handle;
     do
         handle = map_next(&queues->by_key, position);
     while (handle && handle->health == GROUP_LOST);
     return handle;
+}
+
+struct handle *queues_next(const struct queues *queues, size_t *position)
+{
+    struct handle *handle;
+    do
+        handle = queues_next_with_hidden(queues, position);
+    while (handle && hidden(handle));
+    return handle;
+}
+
+size_t queues_count(const struct queues *queues)
+{
+    return queues->by_key.count - queues->hidden_count;
 }
 
 /* Of the running nodes that the wish allows, the one that the locator likes best. This node if there is none. */
@@ -346,16 +378,10 @@ static uint64_t locate(const struct queues *queues, enum locator locator, const 
     return best;
 }
 
-bool queues_declare(struct queues *queues, const struct queue_spec *spec, struct mnesia_txn *txn, struct error *error)
+static void create(struct queues *queues, const struct queue_spec *spec, struct slice key,
+                   const struct mnesia_ties *ties, struct mnesia_txn *txn)
 {
-    if (!definition_valid(spec, error))
-        return false;
     struct cluster *cluster = queues->options.cluster;
-    const struct queue_type *type = queue_type_of(spec->arguments);
-    if (type->feature_level > cluster_feature_level(cluster))
-        return error_set(error, REPLY_PRECONDITION_FAILED,
-                         "cannot declare " QUEUE_TITLE " of type %s until every node has been upgraded",
-                         QUEUE_TITLE_ARGS(spec), type->name);
     struct rules rules;
     struct wish wished;
     struct placement placement;
@@ -368,14 +394,38 @@ bool queues_declare(struct queues *queues, const struct queue_spec *spec, struct
     placement_init(&placement, cluster, master, spec->durable, &wished, spread);
     rules_deinit(&rules);
 
+    struct buf definition = {0};
+    definition_encode(spec, &definition);
+    groups_create(queues->groups, txn, key, &placement, buf_slice(&definition), ties);
+    buf_deinit(&definition);
+}
+
+bool queues_declare(struct queues *queues, const struct queue_spec *spec, struct mnesia_txn *txn, struct error *error)
+{
+    if (!definition_valid(spec, error))
+        return false;
+    struct cluster *cluster = queues->options.cluster;
+    const struct queue_type *type = queue_type_of(spec->arguments);
+    if (type->feature_level > cluster_feature_level(cluster))
+        return error_set(error, REPLY_PRECONDITION_FAILED,
+                         "cannot declare " QUEUE_TITLE " of type %s until every node has been upgraded",
+                         QUEUE_TITLE_ARGS(spec), type->name);
     struct mnesia_ties ties = {.parents = {{TABLE_VHOSTS, spec->vhost}}};
     if (!spec->durable)
         ties.parents[1] = spec->owner ? cluster_session_ref(cluster) : cluster_uptime_ref(cluster);
     struct scoped_key room;
-    struct buf definition = {0};
-    definition_encode(spec, &definition);
-    groups_create(queues->groups, txn, scoped_key(&room, spec->vhost, spec->name), &placement, buf_slice(&definition),
-                  &ties);
-    buf_deinit(&definition);
+    create(queues, spec, scoped_key(&room, spec->vhost, spec->name), &ties, txn);
     return true;
+}
+
+void queues_declare_delays(struct queues *queues, struct slice vhost, struct slice exchange, struct mnesia_txn *txn)
+{
+    struct buf arguments = {0};
+    struct delay_key room;
+    table_put_text(&arguments, SLICE("x-queue-type"), SLICE(DELAY_TYPE));
+    /* As its first parent, the virtual host would count it towards max-queues. */
+    struct mnesia_ties ties = {.parents[1] = {TABLE_VHOSTS, vhost}, .while_used = true};
+    create(queues, &(struct queue_spec){vhost, exchange, buf_slice(&arguments), .durable = true},
+           delay_key(&room, vhost, exchange), &ties, txn);
+    buf_deinit(&arguments);
 }

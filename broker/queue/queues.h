@@ -52,6 +52,15 @@ void queues_hand_over(struct queues *queues, void (*done)(void *owner), void *ow
 struct handle *queues_find(struct queues *queues, struct slice vhost, struct slice name);
 /* Yields each queue once, in no order, then NULL. Start with *position = 0, and finish in the same pass. */
 struct handle *queues_next(const struct queues *queues, size_t *position);
+size_t queues_count(const struct queues *queues);
+
+/* Each delayed exchange has a *hidden* queue with the exchange's names, which the three functions above leave out.
+ * Publishing to it delays a message, and handle_inspect counts those that are pending. */
+struct handle *queues_find_delays(const struct queues *queues, struct slice vhost, struct slice exchange);
+/* As queues_next, with the hidden queues: for what concerns the copies that nodes hold. */
+struct handle *queues_next_with_hidden(const struct queues *queues, size_t *position);
+/* Adds to txn the creation of a hidden queue. It goes with the record that names it as its first parent. */
+void queues_declare_delays(struct queues *queues, struct slice vhost, struct slice exchange, struct mnesia_txn *txn);
 
 /* Adds to txn the creation of a queue whose master is this node; it conflicts if the name is taken or the virtual host
  * is gone. False, with a reply code in *error, if the arguments are invalid. */

@@ -1,6 +1,7 @@
 #include "broker/queue/rules.h"
 
 #include "broker/amqp/table.h"
+#include "broker/queue/delay.h"
 #include "cluster/lifecycle.h"
 
 enum { QUORUM_COPIES = 3, QUORUM_DELIVERY_LIMIT = 20 };
@@ -122,6 +123,8 @@ void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue
     if (rules->type->replicated) {
         uint64_t initial = number(&from, rules->type->copies_argument, QUORUM_COPIES);
         rules->copies = min_u64(number(&from, "x-target-group-size", initial), CLUSTER_MAX_MEMBERS);
+    } else if (rules->type->kind == QUEUE_DELAYS) {
+        rules->copies = DELAY_COPIES;
     } else if (!spec->owner) {
         read_mirroring(rules, &from);
     }

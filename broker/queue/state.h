@@ -36,6 +36,7 @@ struct queues {
     struct queues_options options;
     struct groups *groups;
     struct map by_key;
+    size_t hidden_count;
     struct handle *recent; /* Publishes come in runs for one queue. */
     struct list retired;   /* Handles of deleted queues that are still referred to. */
     struct list busy;      /* Handles that may be waiting for their master. */

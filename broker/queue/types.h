@@ -2,7 +2,7 @@
 #pragma once
 #include "common/slice.h"
 
-enum queue_kind { QUEUE_CLASSIC, QUEUE_QUORUM, QUEUE_STREAM };
+enum queue_kind { QUEUE_CLASSIC, QUEUE_QUORUM, QUEUE_STREAM, QUEUE_DELAYS };
 
 struct queue_type {
     enum queue_kind kind;
@@ -14,7 +14,7 @@ struct queue_type {
     bool retains; /* Reading consumes nothing. history.h has the rest. */
 };
 
-/* NULL if there is none. */
+/* A type that clients may ask for, or NULL. */
 const struct queue_type *queue_type_named(struct slice name);
 /* The type that a queue's arguments name, or else the classic one. */
 const struct queue_type *queue_type_of(struct slice arguments);

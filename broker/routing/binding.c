@@ -67,9 +67,10 @@ uint64_t binding_identity(const struct binding_spec *found)
     return CONTAINER_OF(found, struct binding, spec)->identity;
 }
 
-bool binding_valid(const struct exchange *source, const struct binding_spec *spec, struct error *error)
+bool binding_valid(const struct exchange_spec *source, const struct binding_spec *spec, struct error *error)
 {
-    return !source->type->accepts || source->type->accepts(spec->arguments, error);
+    const struct exchange_type *type = exchange_type_of(source);
+    return !type->accepts || type->accepts(spec, error);
 }
 
 void binding_create(const struct binding_spec *spec, struct mnesia_txn *txn)

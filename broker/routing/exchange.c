@@ -5,10 +5,19 @@
 enum { FLAG_DURABLE = 1, FLAG_AUTO_DELETE = 2, FLAG_INTERNAL = 4 };
 
 static const struct exchange_type *const types[] = {&direct_exchange, &fanout_exchange, &topic_exchange,
-                                                    &headers_exchange};
+                                                    &headers_exchange, &consistent_hash_exchange};
 
-static const struct exchange_type *type_named(struct slice name)
+bool exchange_spec_delayed(const struct exchange_spec *spec)
 {
+    return slice_equal(spec->type, SLICE(DELAY_TYPE));
+}
+
+const struct exchange_type *exchange_type_of(const struct exchange_spec *spec)
+{
+    struct slice name = spec->type;
+    struct field field;
+    if (exchange_spec_delayed(spec) && table_find(spec->arguments, SLICE("x-delayed-type"), &field))
+        field_text(field, &name);
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (slice_equal(name, slice_from(types[i]->name)))
             return types[i];
@@ -51,8 +60,14 @@ bool exchange_spec_alternate(const struct exchange_spec *spec, struct slice *nam
 
 bool exchange_spec_valid(const struct exchange_spec *spec, struct error *error)
 {
-    if (!type_named(spec->type))
+    const struct exchange_type *type = exchange_type_of(spec);
+    if (!type && exchange_spec_delayed(spec))
+        return error_set(error, REPLY_PRECONDITION_FAILED,
+                         "Invalid argument, 'x-delayed-type' must be an existing exchange type");
+    if (!type)
         return error_set(error, REPLY_PRECONDITION_FAILED, "unknown exchange type '%.*s'", SLICE_ARGS(spec->type));
+    if (type->valid && !type->valid(spec->arguments, error))
+        return false;
     struct field field;
     struct slice name;
     if (!table_find(spec->arguments, SLICE("alternate-exchange"), &field))
@@ -127,6 +142,9 @@ void exchange_create(const struct exchange_spec *spec, struct mnesia_ref uptime,
     struct mnesia_ties ties = {.parents = {{TABLE_VHOSTS, spec->vhost}}, .while_used = spec->auto_delete};
     if (!spec->durable)
         ties.parents[1] = uptime;
+    struct delay_key delays;
+    if (exchange_spec_delayed(spec))
+        ties.parents[0] = (struct mnesia_ref){TABLE_QUEUES, delay_key(&delays, spec->vhost, spec->name)};
     struct scoped_key room;
     struct slice key = scoped_key(&room, spec->vhost, spec->name);
     mnesia_guard_absent(txn, TABLE_EXCHANGES, key);
@@ -167,18 +185,22 @@ struct exchange *exchange_alternate(const struct router *router, struct exchange
 static bool add_exchange(struct follower *follower, const struct mnesia_record *record, struct cursor *value)
 {
     uint8_t flags = cursor_u8(value);
-    const struct exchange_type *type = type_named(cursor_shortstr(value));
     struct exchange_spec spec = {
         .durable = flags & FLAG_DURABLE, .auto_delete = flags & FLAG_AUTO_DELETE, .internal = flags & FLAG_INTERNAL};
+    spec.type = cursor_shortstr(value);
+    spec.arguments = cursor_rest(value);
+    const struct exchange_type *type = exchange_type_of(&spec);
+    bool delayed = exchange_spec_delayed(&spec);
     struct slice key = slice_copy(record->key);
     if (!type || !record_scope(key, &spec.vhost, &spec.name)) {
         slice_free(key);
         return false;
     }
-    spec.type = slice_from(type->name);
-    spec.arguments = slice_copy(cursor_rest(value));
+    spec.type = slice_from(delayed ? DELAY_TYPE : type->name);
+    spec.arguments = slice_copy(spec.arguments);
     struct exchange *exchange = xmalloc(sizeof *exchange);
-    *exchange = (struct exchange){.type = type, .spec = spec, .key = key, .identity = record->created};
+    *exchange =
+        (struct exchange){.type = type, .delayed = delayed, .spec = spec, .key = key, .identity = record->created};
     map_put(follower->items, key, exchange);
     return true;
 }

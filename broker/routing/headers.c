@@ -87,8 +87,9 @@ static size_t count_conditions(struct slice arguments, const struct mode *mode)
     return count;
 }
 
-static bool headers_accept(struct slice arguments, struct error *error)
+static bool headers_accept(const struct binding_spec *spec, struct error *error)
 {
+    struct slice arguments = spec->arguments;
     const struct mode *mode = mode_of(arguments);
     if (mode)
         return count_conditions(arguments, mode) <= MAX_ARGUMENTS ||

@@ -1,6 +1,7 @@
 /* The inside of the router, for the files of this folder. */
 #pragma once
 #include "broker/amqp/reply.h"
+#include "broker/queue/delay.h"
 #include "broker/routing/binding.h"
 #include "broker/routing/exchange.h"
 #include "broker/routing/policy.h"
@@ -29,6 +30,7 @@ extern const struct table_ops vhost_table, exchange_table, binding_table, policy
 /* The state of routing one message. Whatever is marked with `serial` has been seen. */
 struct route {
     uint64_t serial;
+    const struct message *message;
     struct slice headers;
     struct handle **queues;
     size_t count, capacity;
@@ -49,9 +51,10 @@ struct router {
 };
 
 struct exchange {
-    const struct exchange_type *type;
-    void *index; /* The type's own. NULL while there are no bindings. */
+    const struct exchange_type *type; /* Of a delayed one, its x-delayed-type. */
+    void *index;                      /* The type's own. NULL while there are no bindings. */
     uint64_t mark;
+    bool delayed;
     struct exchange *next_waiting;
     size_t bindings;
     struct slice alternate; /* Its name, as of this generation of the policies. */
@@ -62,11 +65,14 @@ struct exchange {
 };
 
 struct binding {
-    struct list link; /* For the source's type, as is `place`. */
+    struct list link; /* For the source's type, as are `place` and `position`. */
     struct handle *queue;
     uint64_t *queue_mark;
     struct exchange *exchange; /* The destination, if it is no queue. */
-    void *place;
+    union {
+        void *place;
+        size_t position;
+    };
     struct exchange *source;
     struct binding_spec spec;
     struct slice key;
@@ -75,9 +81,11 @@ struct binding {
 
 struct exchange_type {
     const char *name;
-    bool by_key; /* `match` runs for each of the message's keys, not just once. */
-    /* Optional. Checks a binding's arguments. */
-    bool (*accepts)(struct slice arguments, struct error *error);
+    bool by_key;            /* `match` runs for each of the message's keys, not just once. */
+    uint32_t feature_level; /* That every member must have before one is declared. */
+    /* Optional. They check an exchange's arguments, and a binding. */
+    bool (*valid)(struct slice arguments, struct error *error);
+    bool (*accepts)(const struct binding_spec *spec, struct error *error);
     /* The index is a zeroed block of this size, which must hold nothing else once the last binding is removed. */
     size_t index_bytes;
     void (*bind)(void *index, struct binding *binding);
@@ -86,7 +94,11 @@ struct exchange_type {
     void (*match)(void *index, struct slice key, struct route *route);
 };
 
-extern const struct exchange_type direct_exchange, fanout_exchange, topic_exchange, headers_exchange;
+extern const struct exchange_type direct_exchange, fanout_exchange, topic_exchange, headers_exchange,
+    consistent_hash_exchange;
+
+/* The type that routes for it. NULL if there is none. */
+const struct exchange_type *exchange_type_of(const struct exchange_spec *spec);
 
 void route_follow(struct route *route, const struct binding *binding);
 /* Follows a list of bindings, linked by `link`. */

@@ -4,7 +4,7 @@
 #include "broker/queue/handle.h"
 #include "broker/routing/visit.h"
 
-static void reach_queue(struct route *route, struct handle *queue, uint64_t *mark)
+static inline void reach_queue(struct route *route, struct handle *queue, uint64_t *mark)
 {
     route->matched = true;
     if (!route_first_visit(route, mark))
@@ -67,13 +67,15 @@ static void match_keys(struct router *router, const struct exchange *exchange, s
         match_key(router, exchange, key);
 }
 
-static struct slice headers_of(const struct message *message)
+/* False if the message is to be routed now. */
+static bool delay(struct router *router, const struct exchange *exchange)
 {
-    struct cursor c = cursor_over(message->properties);
-    struct properties properties;
-    if ((cursor_u16(&c) & PROPERTY_HEADERS) && properties_decode(message->properties, &properties))
-        return properties.headers;
-    return SLICE("");
+    if (!delay_asked_ms(router->route.headers))
+        return false;
+    struct handle *queue = queues_find_delays(router->queues, exchange->spec.vhost, exchange->spec.name);
+    if (queue)
+        reach_queue(&router->route, queue, handle_route_mark(queue));
+    return true;
 }
 
 static struct slice copy_keys(struct slice headers)
@@ -84,7 +86,7 @@ static struct slice copy_keys(struct slice headers)
 
 struct slice router_copy_keys(const struct message *message)
 {
-    return copy_keys(headers_of(message));
+    return copy_keys(properties_headers(message->properties));
 }
 
 size_t router_route(struct router *router, const struct exchange *exchange, const struct message *message,
@@ -93,13 +95,16 @@ size_t router_route(struct router *router, const struct exchange *exchange, cons
     struct route *route = &router->route;
     route->serial++;
     route->count = 0;
-    route->headers = headers_of(message);
+    route->message = message;
+    route->headers = properties_headers(message->properties);
     struct slice copies = copy_keys(route->headers);
 
     reach_exchange(route, (struct exchange *)exchange);
     while (route->waiting) {
         struct exchange *asked = route->waiting;
         route->waiting = asked->next_waiting;
+        if (UNLIKELY(asked->delayed) && delay(router, asked))
+            continue;
         route->matched = false;
         match_key(router, asked, message->routing_key);
         if (copies.size && asked->type->by_key)

@@ -45,6 +45,19 @@ static bool may_create_exchange(struct session *session, const struct exchange_s
              permit(session, PERMISSION_WRITE, RESOURCE_EXCHANGE, alternate, error)));
 }
 
+static void create_exchange(struct channel *channel, const struct exchange_spec *spec)
+{
+    const struct sessions_options *options = &channel->sessions->options;
+    struct mnesia_txn *txn = mnesia_txn_new();
+    struct error error;
+    if (exchange_declare(options->router, options->cluster, spec, txn, &error)) {
+        request_submit(channel, txn, reply_created);
+    } else {
+        mnesia_txn_free(txn);
+        request_reject(channel, &error);
+    }
+}
+
 static void declare_exchange(struct channel *channel)
 {
     const struct channel_request *request = channel->request;
@@ -68,9 +81,7 @@ static void declare_exchange(struct channel *channel)
     } else if (existing) {
         reply_exists(channel, exchange_identity(existing));
     } else {
-        struct mnesia_txn *txn = mnesia_txn_new();
-        exchange_create(&spec, cluster_uptime_ref(channel->sessions->options.cluster), txn);
-        request_submit(channel, txn, reply_created);
+        create_exchange(channel, &spec);
     }
 }
 
@@ -184,7 +195,7 @@ static void add_binding(struct channel *channel)
         request_not_found(channel, "exchange", ends.spec.source);
     } else if (!ends.queue && !ends.exchange) {
         request_not_found(channel, ends.spec.to_exchange ? "exchange" : "queue", ends.spec.destination);
-    } else if (!binding_valid(ends.source, &ends.spec, &error)) {
+    } else if (!binding_valid(exchange_spec(ends.source), &ends.spec, &error)) {
         request_reject(channel, &error);
     } else if (existing) {
         reply_exists(channel, binding_identity(existing));

@@ -31,6 +31,12 @@ struct handle *queues_find(struct queues *queues, UNUSED struct slice vhost, str
     return known ? (struct handle *)&queues->handles[name.data[0] - 'a'] : NULL;
 }
 
+struct handle *queues_find_delays(UNUSED const struct queues *queues, UNUSED struct slice vhost,
+                                  UNUSED struct slice exchange)
+{
+    return NULL;
+}
+
 uint64_t *handle_route_mark(struct handle *handle)
 {
     return &handle->mark;
