@@ -1,6 +1,6 @@
 #include "broker/queue/delay.h"
 
-#include "broker/session/rewrite.h"
+#include "broker/amqp/rewrite.h"
 
 /* RabbitMQ's plug-in takes any number, and digits in a string. */
 static double read_number(struct field field)

@@ -1,7 +1,7 @@
 /* Checks a publication's properties and turns it into a message. */
+#include "broker/amqp/rewrite.h"
 #include "broker/session/direct_reply.h"
 #include "broker/session/permits.h"
-#include "broker/session/rewrite.h"
 
 enum { DELIVERY_MODE_PERSISTENT = 2 };
 

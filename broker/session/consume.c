@@ -1,8 +1,8 @@
 #include "broker/session/consume.h"
 
+#include "broker/amqp/rewrite.h"
 #include "broker/session/direct_reply.h"
 #include "broker/session/request.h"
-#include "broker/session/rewrite.h"
 #include "broker/session/settle.h"
 
 /* A congested session pauses each consumer at its next delivery, so that a brief congestion costs nothing for idle

@@ -1,4 +1,4 @@
-#include "broker/session/rewrite.h"
+#include "broker/amqp/rewrite.h"
 
 void rewrite_without(struct slice table, struct slice name, struct buf *out)
 {
