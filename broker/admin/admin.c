@@ -4,7 +4,6 @@
 #include "broker/admin/envelope.h"
 #include "broker/admin/request.h"
 #include "broker/admin/shares.h"
-#include "broker/node/files.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -204,11 +203,8 @@ static void on_broker_end(void *admin)
 
 struct admin *admin_new(struct node *node, struct error *error)
 {
-    const char *path = settings_text(node->settings, "load_definitions");
-    if (!path)
-        path = settings_text(node->settings, "definitions.local.path");
-    json_t *definitions = path ? files_read_json(path, error) : NULL;
-    if (path && !definitions)
+    json_t *definitions;
+    if (!definitions_load(node->settings, &definitions, error))
         return NULL;
     struct admin *admin = xmalloc(sizeof *admin);
     *admin = (struct admin){.node = node, .worker = worker_new(node->loop, "admin"), .definitions = definitions};
@@ -219,9 +215,14 @@ struct admin *admin_new(struct node *node, struct error *error)
     return admin;
 }
 
-void admin_free(struct admin *admin)
+void admin_interrupt(struct admin *admin)
 {
     interrupt(admin, true, "the node is stopping");
+}
+
+void admin_free(struct admin *admin)
+{
+    admin_interrupt(admin);
     admin->node->hooks = (struct node_hooks){0};
     worker_free(admin->worker);
     json_decref(admin->definitions);

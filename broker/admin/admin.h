@@ -8,7 +8,9 @@ struct node;
 
 /* Call before the node's loop runs. NULL if the file of definitions cannot be read. */
 struct admin *admin_new(struct node *node, struct error *error);
-/* Fails the operations that are still running. Call it right before node_free. */
+/* Fails the operations that are running, because the node is stopping. Their callers hear of it in the next pass. */
+void admin_interrupt(struct admin *admin);
+/* Does that too. Call it right before node_free. */
 void admin_free(struct admin *admin);
 
 /* All is borrowed for the callback. */

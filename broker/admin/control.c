@@ -90,6 +90,27 @@ static void reload_tls(struct request *request)
         request_fail(request, &error);
 }
 
+static void set_suspended(struct request *request, bool suspended)
+{
+    if (!request->node->listening) {
+        request_refuse(request, FAULT_UNAVAILABLE, "the node takes no clients: it is %s",
+                       status_state_of(request->node));
+        return;
+    }
+    node_suspend_listeners(request->node, suspended);
+    request_done(request);
+}
+
+static void suspend_listeners(struct request *request)
+{
+    set_suspended(request, true);
+}
+
+static void resume_listeners(struct request *request)
+{
+    set_suspended(request, false);
+}
+
 const struct operation node_operations[] = {
     {"status", "Shows the node's state, memory, disk and listeners", .needs = NEEDS_NOTHING, .run = status_of_node,
      .print = status_print_node},
@@ -105,9 +126,19 @@ const struct operation node_operations[] = {
      .run = await_startup},
     {"server_version", "Shows the node's version", .needs = NEEDS_NOTHING, .run = version},
     {"environment", "Shows the settings that the node was given", .needs = NEEDS_NOTHING, .run = environment},
-    {"stop", "Hands over the node's mirrored queues, stops it, and waits until it has gone", .needs = NEEDS_NOTHING,
-     .pace = PACE_ENDS_NODE, .run = stop, .banner = "Stopping the node"},
-    {"shutdown", "The same as stop", .needs = NEEDS_NOTHING, .pace = PACE_ENDS_NODE, .run = stop,
+    {"stop",
+     "Hands over the node's mirrored queues, stops it, and waits until it has gone",
+     {OPTIONAL("pidfile", TEXT)},
+     NEEDS_NOTHING,
+     .pace = PACE_ENDS_NODE,
+     .run = stop,
+     .banner = "Stopping the node"},
+    {"shutdown",
+     "The same as stop; with --no-wait, returns at once",
+     {OPTION("wait", FLAG), OPTION("no-wait", FLAG)},
+     NEEDS_NOTHING,
+     .pace = PACE_ENDS_NODE,
+     .run = stop,
      .banner = "Stopping the node"},
     {"stop_app", "Closes the node's clients and hands over its mirrored queues; the process goes on",
      .needs = NEEDS_NOTHING, .run = retreat_stop_app, .banner = "Stopping the broker"},
@@ -117,6 +148,9 @@ const struct operation node_operations[] = {
      .banner = "Putting the node into maintenance mode"},
     {"revive", "Takes clients again after drain, or calls off leave_cluster", .run = retreat_end,
      .banner = "Taking the node out of maintenance mode"},
+    {"suspend_listeners", "Takes no new AMQP clients on this node, and keeps those that it has",
+     .run = suspend_listeners, .banner = "Suspending the listeners"},
+    {"resume_listeners", "Takes new clients again", .run = resume_listeners, .banner = "Resuming the listeners"},
     {"set_vm_memory_high_watermark",
      "Sets the memory limit until the node restarts: a fraction of RAM, or `absolute SIZE`",
      {REQUIRED("limit", NAME), OPTIONAL("amount", NAME)},

@@ -1,10 +1,13 @@
 /* Exporting definitions. */
 #include "broker/admin/definitions.h"
+#include "broker/admin/parameters.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
 #include "broker/auth/document.h"
 #include "broker/node/version.h"
 #include "broker/store/tables.h"
+
+#include <stdlib.h>
 
 static json_t *documents(const struct mnesia *db, uint8_t table)
 {
@@ -15,87 +18,163 @@ static json_t *documents(const struct mnesia *db, uint8_t table)
     return rows;
 }
 
+/* RabbitMQ reads a virtual host's default queue type only from its "metadata". */
+static json_t *vhosts_of(const struct router *router)
+{
+    json_t *rows = json_array();
+    size_t position = 0;
+    for (const struct vhost *vhost; (vhost = vhost_next(router, &position));) {
+        json_t *row = row_of_vhost(vhost);
+        json_object_set_new(row, "metadata", row_to_vhost_metadata(row));
+        json_array_append_new(rows, row);
+    }
+    return rows;
+}
+
+/* Takes the row. An export of one virtual host does not name it, so that it can be imported into another. */
+static void add_row(const struct request *request, json_t *rows, json_t *row)
+{
+    json_t *only = request_argument(request, "vhost");
+    if (!only || (json_equal(only, json_object_get(row, "vhost")) && json_object_del(row, "vhost") == 0))
+        json_array_append(rows, row);
+    json_decref(row);
+}
+
 static json_t *section(json_t *all, const char *name)
 {
-    if (!json_object_get(all, name))
-        json_object_set_new(all, name, json_array());
+    json_object_set_new(all, name, json_array());
     return json_object_get(all, name);
 }
 
-static json_t *parameter(struct slice vhost, const char *component, struct slice name, json_t *value)
+static void export_rules(const struct request *request, json_t *all)
 {
-    return json_pack("{so ss so so}", "vhost", text_to_json(vhost), "component", component, "name", text_to_json(name),
-                     "value", value);
-}
-
-static void export_rules(const struct router *router, json_t *all)
-{
-    json_t *vhosts = section(all, "vhosts"), *policies = section(all, "policies"), *others = section(all, "parameters");
-    size_t position = 0;
-    for (const struct vhost *vhost; (vhost = vhost_next(router, &position));) {
-        json_array_append_new(vhosts, row_of_vhost(vhost));
-        if (vhost->max_connections >= 0 || vhost->max_queues >= 0)
-            json_array_append_new(others,
-                                  parameter(vhost->name, "vhost-limits", SLICE("limits"), row_of_limits(vhost)));
-    }
-    position = 0;
-    for (const struct policy_spec *policy; (policy = policy_next(router, POLICY_USER, &position));)
-        json_array_append_new(policies, row_of_policy(policy));
-    position = 0;
-    for (const struct policy_spec *policy; (policy = policy_next(router, POLICY_OPERATOR, &position));) {
-        json_t *value = row_of_policy(policy);
-        json_object_del(value, "vhost");
-        json_object_del(value, "name");
-        json_array_append_new(others, parameter(policy->vhost, "operator_policy", policy->name, value));
-    }
+    json_t *parameters = section(all, "parameters"), *policies = section(all, "policies"), *row;
+    json_t *rows = parameters_rows(request->broker, cluster_db(request->node->cluster));
+    size_t at;
+    json_array_foreach(rows, at, row)
+        add_row(request, parameters, json_incref(row));
+    json_decref(rows);
+    at = 0;
+    for (const struct policy_spec *policy; (policy = policy_next(request->broker->router, POLICY_USER, &at));)
+        add_row(request, policies, row_of_policy(policy));
 }
 
 /* Leaves out exclusive queues with their bindings, and the exchanges that every virtual host has. */
-static void export_topology(const struct broker *broker, json_t *all)
+static void export_topology(const struct request *request, json_t *all)
 {
+    const struct broker *broker = request->broker;
     json_t *queues = section(all, "queues"), *exchanges = section(all, "exchanges");
     json_t *bindings = section(all, "bindings");
     size_t position = 0;
     for (const struct handle *queue; (queue = queues_next(broker->queues, &position));) {
-        if (!handle_spec(queue)->owner)
-            json_array_append_new(queues, row_of_queue(handle_spec(queue)));
+        if (handle_spec(queue)->owner)
+            continue;
+        json_t *row = row_of_queue(handle_spec(queue));
+        json_object_set_new(row, "type", json_string(handle_type(queue)->name));
+        add_row(request, queues, row);
     }
     position = 0;
     for (const struct exchange *exchange; (exchange = exchange_next(broker->router, &position));) {
         const struct exchange_spec *spec = exchange_spec(exchange);
-        if (spec->name.size && !slice_starts_with(spec->name, SLICE("amq.")))
-            json_array_append_new(exchanges, row_of_exchange(spec));
+        if (!vhost_standard_type(spec->name))
+            add_row(request, exchanges, row_of_exchange(spec));
     }
     position = 0;
     for (const struct binding_spec *spec; (spec = binding_next(broker->router, &position));) {
         const struct handle *queue =
             spec->to_exchange ? NULL : queues_find(broker->queues, spec->vhost, spec->destination);
         if (!queue || !handle_spec(queue)->owner)
-            json_array_append_new(bindings, row_of_binding(spec));
+            add_row(request, bindings, row_of_binding(spec));
     }
 }
 
 static void export_definitions(struct request *request)
 {
     const struct mnesia *db = cluster_db(request->node->cluster);
-    json_t *all = json_pack("{ss ss so so so}", "product_name", "Warren", "product_version", WARREN_VERSION, "users",
-                            documents(db, TABLE_USERS), "permissions", documents(db, TABLE_PERMISSIONS),
-                            "topic_permissions", documents(db, TABLE_TOPIC_PERMISSIONS));
-    export_rules(request->broker->router, all);
-    export_topology(request->broker, all);
+    const struct broker *broker = request->broker;
+    json_t *all = json_pack("{ss ss}", "product_name", "Warren", "product_version", WARREN_VERSION);
+    if (!request_argument(request, "vhost"))
+        json_object_update_new(all,
+                               json_pack("{so so so so so}", "users", documents(db, TABLE_USERS), "vhosts",
+                                         vhosts_of(broker->router), "permissions", documents(db, TABLE_PERMISSIONS),
+                                         "topic_permissions", documents(db, TABLE_TOPIC_PERMISSIONS),
+                                         "global_parameters", parameters_global_rows(broker, db)));
+    export_rules(request, all);
+    export_topology(request, all);
     request_answer(request, all);
 }
 
+static int compare_lines(const void *a, const void *b)
+{
+    return slice_compare(buf_slice(a), buf_slice(b));
+}
+
+static void print_items(const json_t *items, struct buf *out)
+{
+    size_t count = json_array_size(items);
+    struct buf *lines = xcalloc(count, sizeof *lines);
+    for (size_t i = 0; i < count; i++)
+        value_dump(json_array_get(items, i), &lines[i]);
+    qsort(lines, count, sizeof *lines, compare_lines);
+    for (size_t i = 0; i < count; i++) {
+        buf_printf(out, "%s\n    %.*s", i ? "," : "[", SLICE_ARGS(buf_slice(&lines[i])));
+        buf_deinit(&lines[i]);
+    }
+    buf_printf(out, "\n  ]");
+    free(lines);
+}
+
+/* One item a line and sorted, so that two exports can be compared with diff. */
+static void print_definitions(const json_t *all, struct buf *out)
+{
+    const char *name, *before = "{";
+    json_t *value;
+    json_object_foreach((json_t *)all, name, value) {
+        buf_printf(out, "%s\n  \"%s\": ", before, name);
+        (json_array_size(value) ? print_items : value_dump)(value, out);
+        before = ",";
+    }
+    buf_printf(out, "\n}\n");
+}
+
+static bool form_valid(struct request *request)
+{
+    struct error error;
+    if (request_argument(request, "format") && strcmp(request_string(request, "format"), "json") != 0)
+        request_refuse(request, FAULT_USAGE, "the only format is json");
+    else if (request_argument(request, "vhost") && !request_find_vhost(request, request_text(request, "vhost"), &error))
+        request_fail(request, &error);
+    else
+        return true;
+    return false;
+}
+
+static void run_export(struct request *request)
+{
+    if (form_valid(request))
+        export_definitions(request);
+}
+
+static void run_import(struct request *request)
+{
+    if (form_valid(request))
+        definitions_import(request, json_incref(request_argument(request, "file")), IMPORT_PLAIN);
+}
+
+/* Without a virtual host they cover all, so it is not of the type that stands for "/" when it is left out. */
+#define FORM OPTION("vhost", NAME), OPTION("format", NAME)
+
 const struct operation definition_operations[] = {
     {"export_definitions",
-     "Writes users, virtual hosts, policies, queues, exchanges and bindings to a JSON file, or with - prints them",
-     {REQUIRED("output", TEXT)},
-     .run = export_definitions},
+     "Writes users, virtual hosts, policies, queues, exchanges and bindings to a JSON file, or prints them",
+     {FORM, OPTIONAL("output", TEXT)},
+     .run = run_export,
+     .print = print_definitions},
     {"import_definitions",
-     "Adds the definitions in such a file, Warren's or RabbitMQ's; - reads standard input",
-     {REQUIRED("file", FILE)},
+     "Adds the definitions in such a file or a folder of them, Warren's or RabbitMQ's, unless any is invalid",
+     {FORM, REQUIRED("file", FILE)},
      .pace = PACE_LONG,
-     .run = definitions_import,
+     .run = run_import,
      .banner = "Importing definitions"},
     {0},
 };

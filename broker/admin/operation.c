@@ -1,17 +1,20 @@
 #include "broker/admin/operation.h"
 
 #include "broker/admin/values.h"
+#include "broker/node/spelling.h"
 
 const struct operation_group *operation_groups(void)
 {
     static const struct operation_group groups[] = {
         {"Node", node_operations},
         {"Health checks", check_operations},
+        {"Certificates", certificate_operations},
         {"Cluster", cluster_operations},
         {"Users", user_operations},
         {"Permissions", permission_operations},
         {"Virtual hosts", vhost_operations},
         {"Policies", policy_operations},
+        {"Parameters", parameter_operations},
         {"Queues", queue_operations},
         {"Slaves", slave_operations},
         {"Masters", move_operations},
@@ -57,6 +60,8 @@ static const char *mismatch(enum parameter_type type, const json_t *value)
     case PARAMETER_OBJECT:
     case PARAMETER_FILE:
         return json_is_object(value) ? NULL : "a JSON object";
+    case PARAMETER_JSON:
+        return NULL;
     case PARAMETER_LIST:
         return value_is_texts(value) ? NULL : "a list of texts";
     default:
@@ -75,18 +80,28 @@ json_t *operation_columns(const struct operation *operation, const json_t *argum
     return columns;
 }
 
+static bool no_such_column(const struct operation *operation, const char *name, const json_t *known,
+                           struct error *error)
+{
+    struct suggestion suggestion = {.typed = slice_from(name)};
+    for (size_t i = 0; i < json_array_size(known); i++)
+        spelling_consider(&suggestion, json_string_value(json_array_get(known, i)));
+    if (suggestion.nearest)
+        return error_set(error, FAULT_USAGE, "there is no column '%.100s'; the nearest is '%s'", name,
+                         suggestion.nearest);
+    return error_set(error, FAULT_USAGE, "there is no column '%.100s'; see warrenctl help %s", name, operation->name);
+}
+
 static bool columns_known(const struct operation *operation, const json_t *arguments, struct error *error)
 {
     json_t *wanted = operation_columns(operation, arguments), *known = json_array(), *column;
-    const char *more = operation->more_columns ? operation->more_columns : "";
     value_add_words(known, operation->columns);
-    value_add_words(known, more);
+    value_add_words(known, operation->more_columns ? operation->more_columns : "");
     bool ok = true;
     size_t index;
     json_array_foreach(wanted, index, column) {
         if (ok && !value_lists(known, json_string_value(column)))
-            ok = error_set(error, FAULT_USAGE, "there is no column '%.100s'; there are: %s %s",
-                           json_string_value(column), operation->columns, more);
+            ok = no_such_column(operation, json_string_value(column), known, error);
     }
     json_decref(wanted);
     json_decref(known);

@@ -21,6 +21,7 @@ struct hashing {
     struct job job;
     struct request *request; /* NULL once that has ended. */
     json_t *users;
+    enum password_scheme scheme;
 };
 
 json_t *request_argument(const struct request *request, const char *name)
@@ -362,13 +363,14 @@ static void hash_passwords(struct job *job)
 {
     size_t index;
     json_t *user;
-    json_array_foreach(CONTAINER_OF(job, struct hashing, job)->users, index, user) {
+    const struct hashing *hashing = CONTAINER_OF(job, struct hashing, job);
+    json_array_foreach(hashing->users, index, user) {
         if (!json_is_string(json_object_get(user, "password")))
             continue;
         struct slice password = document_text(user, "password");
         /* Everyone knows the default password, so a slow hash of it would only delay a new node. */
         struct password_hash hash =
-            password_hash_new(slice_equal(password, SLICE("guest")) ? PASSWORD_SHA256 : PASSWORD_PBKDF2, password);
+            password_hash_new(slice_equal(password, SLICE("guest")) ? PASSWORD_SHA256 : hashing->scheme, password);
         if (!password.size)
             hash.text[0] = '\0';
         user_set_password(user, &hash);
@@ -393,7 +395,11 @@ void request_hash_passwords(struct request *request, json_t *users, operation_st
 {
     request->next = next;
     request->hashing = xmalloc(sizeof *request->hashing);
-    *request->hashing = (struct hashing){{.work = hash_passwords, .done = on_hashed}, request, json_deep_copy(users)};
+    *request->hashing =
+        (struct hashing){{.work = hash_passwords, .done = on_hashed},
+                         request,
+                         json_deep_copy(users),
+                         password_scheme_named(settings_text(request->node->settings, "password_hashing_module"))};
     json_decref(users);
     worker_submit(request->admin->worker, &request->hashing->job);
 }

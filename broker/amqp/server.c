@@ -70,10 +70,15 @@ uint16_t amqp_server_listen(struct amqp_server *server, const char *address, uin
     return listener_port(listener);
 }
 
-void amqp_server_stop(struct amqp_server *server, const char *reason)
+void amqp_server_unlisten(struct amqp_server *server)
 {
     while (server->listener_count)
         listener_free(server->listeners[--server->listener_count]);
+}
+
+void amqp_server_stop(struct amqp_server *server, const char *reason)
+{
+    amqp_server_unlisten(server);
     for (struct list *link; (link = list_pop(&server->connections));) {
         struct connection *conn = CONTAINER_OF(link, struct connection, link);
         connection_fail(conn, REPLY_CONNECTION_FORCED, 0, "%s", reason);

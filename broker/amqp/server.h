@@ -43,6 +43,8 @@ void amqp_server_free(struct amqp_server *server);
 MUST_USE uint16_t amqp_server_listen(struct amqp_server *server, const char *address, uint16_t port, bool tls,
                                      struct error *error);
 
+/* Closes the listeners only. */
+void amqp_server_unlisten(struct amqp_server *server);
 /* Closes the listeners, and every connection with 320 and this text, such as "broker forced connection closure with
  * reason 'shutdown'". All their sessions are closed on return. The text leaves when the pass ends, so run the loop a
  * little before net_free. The server may listen again afterwards. */

@@ -68,7 +68,7 @@ static bool derive(enum password_scheme kind, const uint8_t *prefix, struct slic
 bool password_hash_parse(const char *scheme_name, const char *text, struct password_hash *out, struct error *error)
 {
     *out = (struct password_hash){.scheme = password_scheme_named(scheme_name)};
-    if (out->scheme == PASSWORD_SCHEMES)
+    if (out->scheme == PASSWORD_SCHEMES || strcmp(schemes[out->scheme].name, scheme_name) != 0)
         return error_set(error, REPLY_PRECONDITION_FAILED, "unknown hashing algorithm '%s'", scheme_name);
     uint8_t raw[MAX_HASH_BYTES];
     bool fits = (size_t)snprintf(out->text, sizeof out->text, "%s", text) < sizeof out->text;

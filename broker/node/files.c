@@ -20,7 +20,7 @@ static bool failed(const char *action, const char *path, struct error *error)
 
 bool files_read(const char *path, size_t max_bytes, struct buf *out, struct error *error)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return failed("read", path, error);
     ssize_t got = 0;
@@ -41,19 +41,53 @@ struct slice files_without_bom(struct slice text)
     return slice_starts_with(text, mark) ? slice_of(text.data + mark.size, text.size - mark.size) : text;
 }
 
+json_t *files_parse_json(const char *name, struct slice text, struct error *error)
+{
+    json_error_t fault;
+    text = files_without_bom(text);
+    json_t *json = json_loadb(text.size ? (const char *)text.data : "", text.size, 0, &fault);
+    if (!json && text.size && memchr(text.data, 0, text.size))
+        error_set(error, 0, "%s holds NUL bytes, as UTF-16 does; save it as UTF-8", name);
+    else if (!json)
+        error_set(error, 0, "%s:%d: invalid JSON: %s", name, fault.line, fault.text);
+    return json;
+}
+
 json_t *files_read_json(const char *path, struct error *error)
 {
     struct buf bytes = {0};
-    json_t *json = NULL;
-    if (files_read(path, MAX_JSON_BYTES, &bytes, error)) {
-        struct slice text = files_without_bom(buf_slice(&bytes));
-        json_error_t fault;
-        json = json_loadb((const char *)text.data, text.size, 0, &fault);
-        if (!json)
-            error_set(error, 0, "%s:%d: invalid JSON: %s", path, fault.line, fault.text);
-    }
+    bool found = files_read(path, MAX_JSON_BYTES, &bytes, error);
+    json_t *json =
+        found ? files_parse_json(strcmp(path, "-") ? path : "standard input", buf_slice(&bytes), error) : NULL;
     buf_deinit(&bytes);
     return json;
+}
+
+bool files_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool files_each(const char *folder, const char *ending, files_visitor *visit, void *owner, struct error *error)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0)
+        return failed("read", folder, error);
+    bool ok = true;
+    struct buf path = {0};
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name, *dot = strrchr(name, '.');
+        path.size = 0;
+        buf_printf(&path, "%s/%s", folder, name);
+        if (ok && name[0] != '.' && dot && strcmp(dot, ending) == 0)
+            ok = visit(owner, (const char *)path.data, error);
+        free(entries[i]);
+    }
+    buf_deinit(&path);
+    free((void *)entries);
+    return ok;
 }
 
 bool files_in_home(const char *name, struct buf *out, struct error *error)

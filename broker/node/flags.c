@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #define DEFAULT_FILE "/etc/warren/cluster.conf"
-#define SEEDS "cluster_formation.classic_config.nodes."
+#define DEFAULT_FOLDER "/etc/warren/conf.d"
 #define AMQP_LISTENER "listeners.tcp.default"
 
 enum role { ROLE_KEY, ROLE_PORT, ROLE_SEED, ROLE_SET, ROLE_FILE, ROLE_ACTION };
@@ -19,7 +19,7 @@ static const struct flag {
     const char *key, *fixed_value;
     enum flags_action action;
 } flags[] = {
-    {"--config", "FILE", "Settings (" DEFAULT_FILE " if present)", .role = ROLE_FILE},
+    {"--config", "FILE", "Repeatable. Settings, or a folder of them (" DEFAULT_FILE " and conf.d)", .role = ROLE_FILE},
     {"--name", "NAME@HOST", "The node's name; others reach it at HOST (warren@ and the host name)", .key = "node.name"},
     {"--data-dir", "DIR", "Created if missing ($XDG_DATA_HOME/warren/NAME)", .key = "node.data_dir"},
     {"--cookie-file", "FILE", "The cluster's secret; created if missing (~/" PLACE_COOKIE ")",
@@ -91,7 +91,7 @@ static bool apply(const struct flag *flag, const char *value, size_t number, str
         key = AMQP_LISTENER;
         value = (const char *)text.data;
     } else if (flag->role == ROLE_SEED) {
-        buf_printf(&text, SEEDS "%zu", number);
+        buf_printf(&text, PLACE_SEEDS "%zu", number);
         key = (const char *)text.data;
     } else if (flag->role == ROLE_SET) {
         if (!strchr(value, '='))
@@ -107,26 +107,40 @@ static bool apply(const struct flag *flag, const char *value, size_t number, str
     return ok;
 }
 
+static bool read_if_present(struct settings *settings, const char *path, struct error *error)
+{
+    return (access(path, F_OK) != 0 && errno == ENOENT) || settings_read_file(settings, path, error);
+}
+
+/* The flags are known to be well formed. */
+static bool read_files(const char *const *words, struct settings *settings, struct error *error)
+{
+    bool named = false;
+    const char *value;
+    for (const struct flag *flag; *words && (flag = next_flag(&words, &value, error));) {
+        named |= flag->role == ROLE_FILE;
+        if (flag->role == ROLE_FILE && !settings_read_file(settings, value, error))
+            return false;
+    }
+    return named ||
+           (read_if_present(settings, DEFAULT_FILE, error) && read_if_present(settings, DEFAULT_FOLDER, error));
+}
+
 bool flags_read(const char *const *words, const char *const *environment, struct settings *settings,
                 enum flags_action *action, struct error *error)
 {
-    const char *file = NULL, *value;
+    const char *value;
     const struct flag *flag;
     *action = FLAGS_RUN;
     for (const char *const *rest = words; *rest;) {
         if (!(flag = next_flag(&rest, &value, error)))
             return false;
-        if (flag->role == ROLE_FILE)
-            file = value;
-        else if (flag->role == ROLE_ACTION)
+        if (flag->role == ROLE_ACTION)
             *action = flag->action;
     }
     if (*action != FLAGS_RUN && *action != FLAGS_CHECK)
         return true;
-    if (!file && (access(DEFAULT_FILE, F_OK) == 0 || errno != ENOENT))
-        file = DEFAULT_FILE;
-    if ((file && !settings_read_file(settings, file, error)) ||
-        !settings_read_environment(settings, environment, error))
+    if (!read_files(words, settings, error) || !settings_read_environment(settings, environment, error))
         return false;
     for (size_t number = 1; *words; number++) {
         if (!(flag = next_flag(&words, &value, error)) || !apply(flag, value, number, settings, error))

@@ -1,9 +1,14 @@
 #include "broker/node/node.h"
 
+#include "broker/auth/document.h"
 #include "broker/node/files.h"
+#include "broker/node/parameters.h"
+#include "broker/node/place.h"
 #include "broker/node/resources.h"
+#include "broker/node/supervisor.h"
 #include "broker/node/version.h"
 #include "broker/stats/stats.h"
+#include "broker/store/tables.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -20,11 +25,30 @@ static void on_alarm(void *sessions, const char *reason)
     sessions_set_alarm(sessions, reason);
 }
 
+static void name_cluster(struct node *node)
+{
+    json_t *parameter =
+        parameter_find(cluster_db(node->cluster), (struct parameter_id){.name = SLICE(PARAMETER_CLUSTER_NAME)});
+    const char *name = parameter ? (const char *)document_text(parameter, "value").data
+                                 : settings_text(node->settings, "cluster_name");
+    if (!name && cluster_size(node->cluster))
+        name = cluster_member_at(node->cluster, 0)->name;
+    if (name)
+        snprintf(node->broker->cluster_name, sizeof node->broker->cluster_name, "%s", name);
+    json_decref(parameter);
+}
+
+static void on_parameter(struct mnesia_subscriber *subscriber, UNUSED const struct mnesia_record *before,
+                         UNUSED const struct mnesia_record *after)
+{
+    name_cluster(CONTAINER_OF(subscriber, struct node, parameters));
+}
+
 static void open_front(struct node *node, struct broker *broker)
 {
-    const char *name = settings_text(node->settings, "cluster_name");
-    snprintf(broker->cluster_name, sizeof broker->cluster_name, "%s",
-             name ? name : cluster_member_at(node->cluster, 0)->name);
+    name_cluster(node);
+    node->parameters.on_change = on_parameter;
+    mnesia_subscribe(cluster_db(node->cluster), TABLE_PARAMETERS, &node->parameters);
     struct amqp_options options = node->front.amqp;
     options.loop = node->loop;
     options.net = node->net;
@@ -77,7 +101,7 @@ static void close_clients(struct node *node)
 {
     if (!node->listening)
         return;
-    node->listening = false;
+    node->listening = node->suspended = false;
     amqp_server_stop(node->broker->amqp, node->mode == NODE_DRAINED || node->leaving
                                              ? "Node was put into maintenance mode"
                                              : "broker forced connection closure with reason 'shutdown'");
@@ -92,6 +116,7 @@ static void free_broker(struct node *node)
     if (node->hooks.on_broker_end)
         node->hooks.on_broker_end(node->hooks.owner);
     close_clients(node);
+    mnesia_unsubscribe(&node->parameters);
     node->broker = NULL;
     node->stage = NODE_BARE;
     node->handing_over = false;
@@ -120,6 +145,18 @@ static void let_clients_in(struct node *node)
         log_info(&node->log, "accepting AMQP%s clients on port %u of %s", listener->tls ? " over TLS" : "",
                  listener->address.port, host ? host : "every interface");
     }
+    supervisor_notify("READY=1");
+}
+
+void node_suspend_listeners(struct node *node, bool suspended)
+{
+    if (!node->listening || node->suspended == suspended)
+        return;
+    node->suspended = suspended;
+    if (suspended)
+        amqp_server_unlisten(node->broker->amqp);
+    else
+        let_clients_in(node);
 }
 
 static void on_cluster_stopped(struct cluster_op *op, UNUSED const struct error *error)
@@ -200,6 +237,7 @@ void node_stop(struct node *node)
     if (node->stopping)
         return;
     node->stopping = true;
+    supervisor_notify("STOPPING=1");
     node_withdraw(node);
     schedule(node);
 }
@@ -271,12 +309,6 @@ static const char *cluster_bind(const struct settings *settings)
     return address ? address : settings_text(settings, "node.bind");
 }
 
-static uint16_t cluster_port_setting(const struct settings *settings)
-{
-    uint64_t port = settings_number(settings, "distribution.listener.port_range.min");
-    return (uint16_t)(port ? port : settings_number(settings, "distribution.listener.port"));
-}
-
 static void refuse_client(UNUSED void *owner, struct stream *stream)
 {
     stream_close(stream);
@@ -287,7 +319,7 @@ static bool ports_free(struct node *node, struct error *error)
 {
     struct listener *probes[FRONT_MAX_LISTENERS + 1];
     size_t count = 0;
-    struct listener *probe = listener_new(node->net, cluster_bind(node->settings), cluster_port_setting(node->settings),
+    struct listener *probe = listener_new(node->net, cluster_bind(node->settings), place_cluster_port(node->settings),
                                           refuse_client, NULL, error);
     while (probe) {
         probes[count++] = probe;
@@ -313,14 +345,14 @@ static bool open_cluster(struct node *node, const struct cookie_key *key, struct
         .data_dir = settings_text(settings, "node.data_dir"),
         .name = settings_text(settings, "node.name"),
         .bind = cluster_bind(settings),
-        .port = cluster_port_setting(settings),
+        .port = place_cluster_port(settings),
         .key = *key,
         .silence_ms = settings_number(settings, "cluster_silence_timeout"),
         .seeds = seeds,
         .ram = settings_is(settings, "cluster_formation.node_type", "ram"),
     };
     struct setting seed;
-    for (size_t at = 0; settings_next(settings, "cluster_formation.classic_config.nodes.", &at, &seed);) {
+    for (size_t at = 0; settings_next(settings, PLACE_SEEDS, &at, &seed);) {
         if (config.seed_count == COUNT_OF(seeds))
             return error_set(error, 0, "a cluster has at most %d nodes, and more are listed", CLUSTER_MAX_MEMBERS);
         if (!cluster_address_parse(seed.value, &seeds[config.seed_count++], error))
@@ -402,6 +434,9 @@ void node_announce(const struct node *node)
             log_warning(&node->log, "the setting %s is unused: it tunes something that Warren does not have",
                         setting.key);
     }
+    if (place_lacks_pods(settings))
+        log_warning(&node->log, "no peers can be discovered, because this node's host is not named as a StatefulSet's "
+                                "pod is; see --name and --join");
 }
 
 /* The cluster's port closes after the store does, which tells `warrenctl stop` that the data is at rest. */

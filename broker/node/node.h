@@ -52,9 +52,11 @@ struct node {
     enum node_mode mode;
     enum { NODE_BARE, NODE_PROVISIONING, NODE_PROVISIONED } stage;
     bool listening, leaving, handing_over, stopping;
+    bool suspended;       /* It is `listening`, but for now only to the clients that it has. */
     struct error failure; /* Its text is empty unless the node gave up. */
 
     struct cluster_watcher watcher;
+    struct mnesia_subscriber parameters;
     struct cluster_op stop;
     struct task advance;
 };
@@ -73,6 +75,8 @@ void node_set_mode(struct node *node, enum node_mode mode);
 void node_set_leaving(struct node *node, bool leaving);
 /* What those two ask of the cluster. */
 enum duty node_duty(const struct node *node);
+/* Closes the AMQP ports and keeps their clients, or opens them again. Does nothing unless the node is `listening`. */
+void node_suspend_listeners(struct node *node, bool suspended);
 /* For the last moment in a cluster. Closes the clients, and sets `handing_over` until the masters that have any
  * synchronised slave have gone, and the other nodes have what the clients left. */
 void node_withdraw(struct node *node);

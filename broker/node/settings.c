@@ -133,7 +133,9 @@ static bool check_key(const struct key *key, const char *name, const char *value
     if (key->type == KEY_REFUSED && !choose(key->choices, value).size)
         return error_set(error, 0, "Warren cannot honour '%.200s', and ignoring it would weaken security; remove it",
                          name);
-    return true;
+    /* Taken as it stands, it would make the ciphertext the password. */
+    return key->type != KEY_SECRET || !slice_starts_with(slice_from(value), SLICE("encrypted:")) ||
+           error_set(error, 0, "Warren cannot decrypt '%.200s'; give it as it is, or as $(VARIABLE)", name);
 }
 
 bool settings_set(struct settings *settings, enum settings_source source, const char *name, const char *value,

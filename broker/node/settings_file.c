@@ -130,11 +130,17 @@ bool settings_parse(struct settings *settings, const char *name, struct slice te
     return true;
 }
 
-bool settings_read_file(struct settings *settings, const char *path, struct error *error)
+static bool read_one(void *settings, const char *path, struct error *error)
 {
     struct buf text = {0};
     bool ok = files_read(path, SETTINGS_MAX_FILE_BYTES, &text, error) &&
               settings_parse(settings, path, buf_slice(&text), error);
     buf_deinit(&text);
     return ok;
+}
+
+bool settings_read_file(struct settings *settings, const char *path, struct error *error)
+{
+    return files_is_folder(path) ? files_each(path, ".conf", read_one, settings, error)
+                                 : read_one(settings, path, error);
 }

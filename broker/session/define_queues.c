@@ -51,17 +51,6 @@ static void probe_queue(struct channel *channel)
         request_reject(channel, &error);
 }
 
-/* The virtual host's default type applies to queues that name none and could have it. NULL if it changes nothing. */
-static const struct queue_type *default_type(const struct vhost *vhost, const struct queue_spec *spec)
-{
-    const char *name = json_string_value(json_object_get(vhost->metadata, "default_queue_type"));
-    const struct queue_type *type = name ? queue_type_named(slice_from(name)) : NULL;
-    struct field named;
-    bool applies = type && type->replicated && spec->durable && !spec->auto_delete &&
-                   !table_find(spec->arguments, SLICE("x-queue-type"), &named);
-    return applies ? type : NULL;
-}
-
 static bool may_dead_letter(struct session *session, const struct queue_spec *spec, struct error *error)
 {
     struct field field;
@@ -131,7 +120,7 @@ static bool try_declare(struct channel *channel, struct error *error)
     };
     struct handle *queue = queues_find(channel->sessions->options.queues, spec.vhost, spec.name);
     struct buf typed = {0};
-    const struct queue_type *type = request->server_named ? NULL : default_type(vhost, &spec);
+    const struct queue_type *type = request->server_named ? NULL : vhost_default_type(vhost->metadata, &spec);
     if (type && (!queue || handle_type(queue) == type)) {
         buf_put(&typed, spec.arguments);
         table_put_text(&typed, SLICE("x-queue-type"), slice_from(type->name));

@@ -48,7 +48,7 @@ def test_every_command_has_help_and_is_in_the_manual():
 def test_failures_have_rabbitmqctl_exit_codes(node):
     for command, status, words in [
         (["list_queue"], 64, "the nearest is 'list_queues'"),
-        (["report"], 64, "there is no command 'report'\n"),
+        (["frobnicate"], 64, "there is no command 'frobnicate'\n"),
         (["await_online_nodes", "0"], 64, "from 1 to 32"),
         (["move_queue", "q", "rabbit@host"], 69, "which has n1@"),
         (["rebalance", "--queue-pattern", "*"], 64, "invalid regular expression"),

@@ -50,6 +50,7 @@ static bool serve(struct node *node, struct error *error)
     pthread_sigmask(SIG_BLOCK, &held, NULL);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         event_free(signals[i]);
+    admin_interrupt(admin);
     for (int i = 0; i < FAREWELL_PASSES; i++)
         loop_pass(node->loop, 0);
     admin_free(admin);

@@ -1,5 +1,6 @@
 #include "broker/programs/warrenctl/command.h"
 
+#include "broker/admin/definition_files.h"
 #include "broker/admin/values.h"
 #include "broker/node/files.h"
 #include "broker/node/spelling.h"
@@ -19,6 +20,7 @@ struct reader {
     struct error *error;
     size_t positional; /* Where the search for the next word's parameter starts. */
     const char *vhost;
+    bool help, version;
 };
 
 static json_t *convert(const struct parameter *parameter, const char *word, struct error *error)
@@ -27,9 +29,9 @@ static json_t *convert(const struct parameter *parameter, const char *word, stru
     json_t *value = NULL;
     char *end;
     if (parameter->type == PARAMETER_FILE)
-        return files_read_json(strcmp(word, "-") == 0 ? "/dev/stdin" : word, error);
-    if (parameter->type == PARAMETER_OBJECT) {
-        if (!(value = json_loads(word, 0, &fault)))
+        return definition_files_read(word, error);
+    if (parameter->type == PARAMETER_OBJECT || parameter->type == PARAMETER_JSON) {
+        if (!(value = json_loads(word, JSON_DECODE_ANY, &fault)))
             error_set(error, 0, "<%s> is not valid JSON: %s", parameter->name, fault.text);
     } else if (parameter->type == PARAMETER_INTEGER) {
         errno = 0;
@@ -57,21 +59,6 @@ static bool give(struct reader *reader, const struct parameter *parameter, const
     return true;
 }
 
-static bool unknown_command(const char *word, struct error *error)
-{
-    const char *nearest = "help";
-    for (const struct operation_group *group = operation_groups(); group->title; group++) {
-        for (const struct operation *each = group->operations; each->name; each++) {
-            if (each->summary && spelling_distance(slice_from(word), slice_from(each->name)) <
-                                     spelling_distance(slice_from(word), slice_from(nearest)))
-                nearest = each->name;
-        }
-    }
-    if (!spelling_resembles(slice_from(word), slice_from(nearest)))
-        return error_set(error, 0, "there is no command '%.100s'", word);
-    return error_set(error, 0, "there is no command '%.100s'; the nearest is '%s'", word, nearest);
-}
-
 /* Unnamed if there is no more. */
 static const struct parameter *next_positional(struct reader *reader)
 {
@@ -84,17 +71,8 @@ static const struct parameter *next_positional(struct reader *reader)
 static bool read_word(struct reader *reader, const char *word)
 {
     struct command *command = reader->command;
-    if (!command->operation) {
-        if (strcmp(word, "help") == 0)
-            return command->help = true;
-        if (strcmp(word, "version") == 0)
-            return command->version = true;
-        const struct operation *operation = operation_find(word);
-        if (!operation || !operation->summary)
-            return unknown_command(word, reader->error);
-        command->operation = operation;
-        return true;
-    }
+    if (!command->operation)
+        return (command->operation = catalog_find(word, reader->error));
     const struct parameter *parameter = next_positional(reader);
     if (!parameter->name)
         return error_set(reader->error, 0, "too many arguments");
@@ -112,11 +90,6 @@ static const char *option_value(struct reader *reader, const char *word)
     return *reader->words ? *reader->words++ : NULL;
 }
 
-static bool is(const char *word, const char *long_form, const char *short_form)
-{
-    return slice_equal(slice_of(word, strcspn(word, "=")), slice_from(long_form)) || strcmp(word, short_form) == 0;
-}
-
 static bool read_timeout(struct reader *reader, const char *value)
 {
     double seconds = 0;
@@ -129,55 +102,68 @@ static bool read_timeout(struct reader *reader, const char *value)
 
 static bool read_formatter(struct reader *reader, const char *value)
 {
-    reader->command->json = strcmp(value, "json") == 0;
-    return reader->command->json || strcmp(value, "table") == 0 ||
-           error_set(reader->error, 0, "--formatter must be json or table");
+    enum format *format = &reader->command->format;
+    for (*format = 0; *format < FORMATS; ++*format) {
+        if (strcmp(value, format_names[*format]) == 0)
+            return true;
+    }
+    return error_set(reader->error, 0, "--formatter must be %s", options[OPTION_FORMATTER].help);
 }
 
-static bool read_switch(struct command *command, const char *word)
+static bool read_common_option(struct reader *reader, enum option_id id, const char *value)
 {
-    if (is(word, "--silent", "-s"))
-        command->quiet = command->no_headers = true;
-    else if (is(word, "--quiet", "-q"))
-        command->quiet = true;
-    else if (is(word, "--no-table-headers", ""))
-        command->no_headers = true;
-    else if (is(word, "--table-headers", ""))
-        command->no_headers = false;
-    else if (is(word, "--help", "-h") || strcmp(word, "-?") == 0)
-        command->help = true;
-    else if (is(word, "--version", ""))
-        command->version = true;
-    else
-        return is(word, "--longnames", "-l"); /* Names need no such mode here. */
+    struct command *command = reader->command;
+    switch (id) {
+    case OPTION_NODE:
+        return (command->node = value);
+    case OPTION_COOKIE_FILE:
+        return (command->cookie_file = value);
+    case OPTION_VHOST:
+        return (reader->vhost = value);
+    case OPTION_TIMEOUT:
+        return read_timeout(reader, value);
+    case OPTION_FORMATTER:
+        return read_formatter(reader, value);
+    case OPTION_ERLANG_COOKIE:
+        return error_set(reader->error, 0, "name a file that holds the cookie, with --cookie-file");
+    default:
+        break;
+    }
+    command->quiet |= id == OPTION_QUIET || id == OPTION_SILENT;
+    command->no_headers =
+        id == OPTION_NO_HEADERS || id == OPTION_SILENT || (command->no_headers && id != OPTION_HEADERS);
+    reader->help |= id == OPTION_HELP;
+    reader->version |= id == OPTION_VERSION;
     return true;
+}
+
+static bool unknown_option(struct reader *reader, const char *word, struct slice name)
+{
+    const struct operation *operation = reader->command->operation;
+    struct suggestion suggestion = {.typed = name};
+    for (enum option_id id = 0; id < OPTIONS; id++)
+        spelling_consider(&suggestion, options[id].name + strlen("--"));
+    for (size_t i = 0; operation && operation->parameters[i].name; i++) {
+        if (operation->parameters[i].place == PLACE_OPTION)
+            spelling_consider(&suggestion, operation->parameters[i].name);
+    }
+    if (suggestion.nearest)
+        return error_set(reader->error, 0, "unknown option '%.100s'; the nearest is --%s", word, suggestion.nearest);
+    return error_set(reader->error, 0, "unknown option '%.100s'; put -- before an argument that starts with -", word);
 }
 
 static bool read_option(struct reader *reader, const char *word)
 {
     struct command *command = reader->command;
-    const char *value;
-    if (read_switch(command, word))
-        return true;
-    if (is(word, "--node", "-n"))
-        return (command->node = option_value(reader, word));
-    if (is(word, "--cookie-file", ""))
-        return (command->cookie_file = option_value(reader, word));
-    if (is(word, "--erlang-cookie", ""))
-        return error_set(reader->error, 0, "name a file that holds the cookie, with --cookie-file");
-    if (is(word, "--vhost", "-p"))
-        return (reader->vhost = option_value(reader, word));
-    if (is(word, "--timeout", "-t"))
-        return (value = option_value(reader, word)) && read_timeout(reader, value);
-    if (is(word, "--formatter", ""))
-        return (value = option_value(reader, word)) && read_formatter(reader, value);
+    const char *value = "", *bare = word + strspn(word, "-");
+    enum option_id id = option_find(slice_of(word, strcspn(word, "=")));
+    if (id != OPTIONS)
+        return (!options[id].operand || (value = option_value(reader, word))) && read_common_option(reader, id, value);
 
-    const struct parameter *parameter = NULL;
-    if (command->operation && word[1] == '-')
-        parameter = operation_parameter(command->operation, slice_of(word + 2, strcspn(word + 2, "=")));
-    if (!parameter || parameter->place != PLACE_OPTION)
-        return error_set(reader->error, 0, "unknown option '%.100s'; put -- before an argument that starts with -",
-                         word);
+    struct slice name = slice_of(bare, strcspn(bare, "="));
+    const struct parameter *parameter = command->operation ? operation_parameter(command->operation, name) : NULL;
+    if (!parameter || parameter->place != PLACE_OPTION || word[1] != '-')
+        return unknown_option(reader, word, name);
     if (parameter->type != PARAMETER_FLAG)
         return (value = option_value(reader, word)) && give(reader, parameter, value);
     json_object_set_new(command->arguments, parameter->name, json_true());
@@ -200,7 +186,7 @@ static bool read_password(struct reader *reader, const struct parameter *paramet
     bool ok = true;
     if (getline(&line, &capacity, stdin) > 0) {
         line[strcspn(line, "\r\n")] = '\0';
-        ok = give(reader, parameter, line);
+        ok = give(reader, parameter, (const char *)files_without_bom(slice_from(line)).data);
     }
     if (terminal)
         tcsetattr(STDIN_FILENO, TCSANOW, &saved);
@@ -210,7 +196,14 @@ static bool read_password(struct reader *reader, const struct parameter *paramet
 
 static bool complete(struct reader *reader)
 {
-    const struct command *command = reader->command;
+    struct command *command = reader->command;
+    if (reader->help || reader->version) {
+        json_object_clear(command->arguments);
+        if (reader->help && command->operation)
+            json_object_set_new(command->arguments, "command", json_string(command->operation->name));
+        command->operation = catalog_own(reader->help ? OWN_HELP : OWN_VERSION);
+        return true;
+    }
     if (!command->operation)
         return error_set(reader->error, 0, "a command is missing");
     /* As with rabbitmqctl, -p is harmless on a command that has no use for it. */
@@ -220,12 +213,14 @@ static bool complete(struct reader *reader)
     const struct parameter *missing = next_positional(reader);
     if (missing->type == PARAMETER_PASSWORD && !read_password(reader, missing))
         return false;
+    if (missing->type == PARAMETER_FILE && !isatty(STDIN_FILENO) && !give(reader, missing, "-"))
+        return false;
     return operation_check(command->operation, command->arguments, reader->error);
 }
 
 bool command_read(const char *const *words, struct command *out, struct error *error)
 {
-    *out = (struct command){.arguments = json_object()};
+    *out = (struct command){.format = isatty(STDOUT_FILENO) ? FORMAT_ALIGNED : FORMAT_TABS, .arguments = json_object()};
     struct reader reader = {.words = words, .command = out, .error = error};
     bool options_ended = false;
     while (*reader.words) {
@@ -236,5 +231,5 @@ bool command_read(const char *const *words, struct command *out, struct error *e
         else if (!(option ? read_option(&reader, word) : read_word(&reader, word)))
             return false;
     }
-    return out->help || out->version || complete(&reader);
+    return complete(&reader);
 }

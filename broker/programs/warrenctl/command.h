@@ -1,13 +1,14 @@
-/* warrenctl's command line, read by the table of operations. */
+/* warrenctl's command line, read by the catalog. */
 #pragma once
-#include "broker/admin/operation.h"
+#include "broker/programs/warrenctl/catalog.h"
+#include "broker/programs/warrenctl/options.h"
 
 struct command {
     const char *node, *cookie_file; /* NULL unless given. */
-    bool json, quiet, no_headers, help, version;
-    bool timed;
+    enum format format;
+    bool quiet, no_headers, timed;
     uint64_t timeout_ms;               /* If `timed`. Zero means none. */
-    const struct operation *operation; /* NULL if there is none, which only `help` and `version` allow. */
+    const struct operation *operation; /* NULL only if the line was refused before it named one. */
     json_t *arguments;
 };
 

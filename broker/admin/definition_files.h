@@ -1,0 +1,9 @@
+/* Reading definitions from files. */
+#pragma once
+#include "common/error.h"
+
+#include <jansson.h>
+
+/* A new reference to the definitions in a file, or NULL. For a folder, those of its *.json files joined in the order of
+ * their names, so that they import as one whole. A later file's item replaces an earlier one of the same name. */
+json_t *definition_files_read(const char *path, struct error *error);
