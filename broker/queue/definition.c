@@ -53,6 +53,8 @@ static const struct argument arguments[] = {
     {"x-max-age", FORM_NAME, .scope = SCOPE_STREAM},
     {"x-stream-max-segment-size-bytes", FORM_INTEGER, .scope = SCOPE_STREAM},
     {"x-quorum-initial-group-size", FORM_INTEGER, SCOPE_QUORUM, .least = 1},
+    {"x-lookup", .form = FORM_BOOLEAN},
+    {"x-lookup-header", .form = FORM_NAME},
     {"x-consumer-timeout", FORM_INTEGER, .uncompared = true},
 };
 

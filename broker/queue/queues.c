@@ -1,6 +1,7 @@
 /* Joins mirror groups, the store, links and policies to handles and masters. */
 #include "broker/amqp/reply.h"
 #include "broker/amqp/table.h"
+#include "broker/queue/browse.h"
 #include "broker/queue/definition.h"
 #include "broker/queue/delay.h"
 #include "broker/queue/master.h"
@@ -39,14 +40,27 @@ static void on_loaded(void *owner)
                   queues_title(handle->queues, handle));
     handle->damage_logged = backlog_damaged(backlog);
     group_loaded(handle->group);
+    browsers_wake(handle);
     if (handle->queue)
         queue_progressed(handle->queue);
+}
+
+/* Every copy has its own index, so a new master can answer at once. */
+static void review_index(const struct handle *handle, struct backlog *backlog)
+{
+    if (handle->rules.lookup_header.data)
+        lookup_start(backlog, terms_scan, handle->rules.lookup_header);
+    else
+        lookup_stop(backlog);
 }
 
 static struct backlog *open_copy(void *owner, uint64_t group, uint64_t copy)
 {
     struct handle *handle = owner;
-    return backlog_open(handle->queues->options.store, (struct backlog_key){group, copy}, on_loaded, handle);
+    struct backlog *backlog =
+        backlog_open(handle->queues->options.store, (struct backlog_key){group, copy}, on_loaded, handle);
+    review_index(handle, backlog);
+    return backlog;
 }
 
 static void on_slave_stored(struct store_waiter *waiter)
@@ -118,6 +132,7 @@ static void on_yield(void *owner)
 {
     struct handle *handle = owner;
     handle_detach(handle);
+    browsers_wake(handle);
     queue_free(handle->queue, handle->queues->stopping);
     handle->queue = NULL;
     handle->handed_over_by_ms = handle->queues->hand_over.deadline_ms;
@@ -265,7 +280,8 @@ struct queues *queues_new(const struct queues_options *options)
                     .on_drain = on_drain},
     };
     struct list *lists[] = {&queues->retired, &queues->busy,    &queues->blocked,          &queues->severed,
-                            &queues->choked,  &queues->parcels, &queues->roll_call.called, &queues->roll_call.waiting};
+                            &queues->choked,  &queues->parcels, &queues->roll_call.called, &queues->roll_call.waiting,
+                            &queues->browsers};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     loop_random(options->loop, &queues->by_key.seed, sizeof queues->by_key.seed);
@@ -305,6 +321,8 @@ static void refresh(struct task *task)
     for (size_t at = 0; (handle = map_next(&queues->by_key, &at));) {
         rules_deinit(&handle->rules);
         read_rules(queues, &handle->spec, &handle->rules);
+        if (group_backlog(handle->group))
+            review_index(handle, group_backlog(handle->group));
         if (handle->queue)
             queue_rules_changed(handle->queue);
         group_review(handle->group);

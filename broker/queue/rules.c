@@ -95,6 +95,16 @@ static enum overflow read_overflow(const struct sources *from)
     return slice_equal(name, SLICE("reject-publish")) ? OVERFLOW_REJECT : OVERFLOW_DROP_HEAD;
 }
 
+static struct slice read_lookup_header(const struct sources *from)
+{
+    struct slice header = text(from, "x-lookup-header");
+    struct field field;
+    bool wanted = json_is_true(json_object_get(from->policy.user, "lookup"));
+    if (table_find(from->arguments, SLICE("x-lookup"), &field))
+        field_bool(field, &wanted);
+    return wanted && !header.data ? SLICE("") : header;
+}
+
 void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue_policy policy)
 {
     const struct sources from = {spec->arguments, policy};
@@ -111,6 +121,7 @@ void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue
         .locator = read_locator(&from),
         .dead_letter_exchange = keep(text(&from, "x-dead-letter-exchange")),
         .dead_letter_key = keep(text(&from, "x-dead-letter-routing-key")),
+        .lookup_header = keep(read_lookup_header(&from)),
         .copies = 1,
     };
     /* Without a dead-letter exchange, a default limit would discard confirmed messages unasked. */
@@ -134,6 +145,7 @@ void rules_deinit(struct rules *rules)
 {
     slice_free(rules->dead_letter_exchange);
     slice_free(rules->dead_letter_key);
+    slice_free(rules->lookup_header);
     json_decref(rules->nodes);
 }
 

@@ -17,6 +17,7 @@ struct rules {
     enum overflow overflow;
     enum locator locator;
     struct slice dead_letter_exchange, dead_letter_key; /* Each has no pointer where nothing sets it. */
+    struct slice lookup_header; /* No pointer: it has no look-up index. Empty: the index has only message ids. */
 
     size_t copies;
     json_t *nodes; /* The names that `ha-mode: nodes` lists, or NULL. */

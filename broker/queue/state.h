@@ -44,6 +44,7 @@ struct queues {
     struct list severed;   /* Attachments whose link is down, oldest first. */
     struct list choked;    /* Attachments that wait for a link to drain. */
     struct list parcels;   /* Dead letters on their way to one target. */
+    struct list browsers;
     uint32_t tokens;
     bool stopping;
     bool orphans_destroyed; /* The stored copies that no row names. */

@@ -3,7 +3,7 @@
 #include "broker/amqp/reply.h"
 #include "broker/store/message.h"
 
-enum form { FORM_NAME, FORM_CHOICE, FORM_INTEGER, FORM_HA_PARAMS };
+enum form { FORM_NAME, FORM_CHOICE, FORM_INTEGER, FORM_BOOLEAN, FORM_HA_PARAMS };
 
 struct rule {
     const char *key, *meaning;
@@ -27,6 +27,8 @@ static const struct rule rules[] = {
     {"overflow", "overflow value", FORM_CHOICE, true, .choices = {"drop-head", "reject-publish", "reject-publish-dlx"}},
     {"delivery-limit", "delivery limit", FORM_INTEGER, true, .least = INT64_MIN},
     {"consumer-timeout", "consumer timeout", .form = FORM_INTEGER},
+    {"lookup", "lookup value: true or false", .form = FORM_BOOLEAN},
+    {"lookup-header", "lookup header name", .form = FORM_NAME},
     {"queue-mode", "queue-mode value", FORM_CHOICE, .choices = {"default", "lazy"}},
     {"queue-version", "queue-version value", FORM_INTEGER, true, .least = 1, .most = 2},
     {"queue-master-locator", "queue-master-locator value", FORM_CHOICE,
@@ -61,6 +63,8 @@ static bool obeys(const struct rule *rule, const json_t *value)
     case FORM_INTEGER:
         return json_is_integer(value) && json_integer_value(value) >= rule->least &&
                (!rule->most || json_integer_value(value) <= rule->most);
+    case FORM_BOOLEAN:
+        return json_is_boolean(value);
     case FORM_CHOICE:
         for (const char *const *choice = rule->choices; *choice; choice++)
             if (text_is(value, *choice))
