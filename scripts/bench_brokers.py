@@ -63,6 +63,9 @@ class Rabbit(Node):
     def ctl(self, *args: object) -> str:
         return output_of(self.scripts / "rabbitmqctl", *args, env=self._environment())
 
+    def enable(self, plugin: str) -> None:
+        output_of(self.scripts / "rabbitmq-plugins", "enable", plugin, env=self._environment())
+
     def join(self, seed: Node) -> None:
         self.ctl("stop_app")
         self.ctl("join_cluster", seed.name)
@@ -126,6 +129,12 @@ class Brokers:
     def _command(self, flags: str) -> list[str]:
         uri = [] if "--uri " in flags else ["--uri", self.nodes[0].url]
         return [str(program("warren-perf")), *uri, "--json", "--timeout", "120", *shlex.split(flags)]
+
+    def enable(self, plugin: str) -> None:
+        """Warren needs no plug-ins."""
+        for node in self.nodes:
+            if isinstance(node, Rabbit):
+                node.enable(plugin)
 
     def perf(self, flags: str) -> Summary:
         """Runs warren-perf to its end."""

@@ -114,7 +114,8 @@ def test_demo_loses_nothing_and_can_be_run_again(script):
 
 
 @pytest.mark.parametrize("names", [
-    ["tls", "mirrored-remote", "backlog", "latency"], ["cold-backlog", "declare", "list-queues", "start", "idle"]])
+    ["tls", "mirrored-remote", "backlog", "latency", "delayed"],
+    ["cold-backlog", "declare", "list-queues", "start", "idle"]])
 def test_bench_measures_each_kind_of_workload(lab, names):
     report = lab.dir / "report.json"
     done = run(ROOT / "scripts/bench", *names, "--only", "warren", "--seconds", 1, "--scale", 0.001,

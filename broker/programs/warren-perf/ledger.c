@@ -1,6 +1,7 @@
 #include "broker/programs/warren-perf/ledger.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 enum { NUMBER_BITS = 44, TIME_BITS = 40, TIME_SHIFT = 7, MAX_FLOWS = 1 << 20, MAX_CELLS = 1 << 25 };
 
@@ -9,7 +10,7 @@ enum { NUMBER_BITS = 44, TIME_BITS = 40, TIME_SHIFT = 7, MAX_FLOWS = 1 << 20, MA
 bool ledger_init(struct ledger *ledger, const struct options *o, struct error *error)
 {
     bool fanout = o->kind == KIND_FANOUT;
-    uint64_t targets = fanout ? 1 : o->queues, levels = max_u64(o->priorities, 1);
+    uint64_t targets = fanout || o->kind == KIND_HASH ? 1 : o->queues, levels = max_u64(o->priorities, 1);
     uint64_t pairs = o->producers ? max_u64(o->producers, targets) : 0;
     uint64_t pairs_per_queue = (pairs + targets - 1) / targets;
     *ledger = (struct ledger){
@@ -54,6 +55,12 @@ static uint64_t body_bytes(const struct ledger *ledger, uint64_t identity)
     return sizes->bytes[(identity * UINT64_C(0x9E3779B97F4A7C15) >> 32) * sizes->count >> 32];
 }
 
+uint64_t ledger_delay_ms(const struct ledger *ledger, const struct flow *flow, uint64_t number)
+{
+    uint64_t dice = XXH3_64bits_withSeed(&number, sizeof number, (uint64_t)(flow - ledger->flows));
+    return ledger->options->delay_ms + dice % (ledger->options->delay_spread_ms + 1);
+}
+
 struct slice ledger_send(struct ledger *ledger, struct flow *flow, uint64_t now_ns)
 {
     uint64_t identity = (uint64_t)(flow - ledger->flows) << NUMBER_BITS | flow->sent++;
@@ -89,6 +96,11 @@ bool ledger_identify(struct ledger *ledger, struct slice body, uint64_t now_ns, 
     }
     uint64_t age = LOW_BITS((now_ns >> TIME_SHIFT) - origin, TIME_BITS);
     *out = (struct stamp){&ledger->flows[flow], number, age << TIME_SHIFT};
+    if (UNLIKELY(ledger->options->delay_ms)) {
+        uint64_t delay_ns = ledger_delay_ms(ledger, out->flow, number) * 1000 * 1000;
+        ledger->counts.out_of_order += out->age_ns < delay_ns;
+        out->age_ns -= min_u64(out->age_ns, delay_ns);
+    }
     return true;
 }
 
@@ -97,7 +109,7 @@ void ledger_check_order(struct ledger *ledger, const struct stamp *stamp, uint64
     uint64_t *next = &expected[stamp->flow->slot];
     if (LIKELY(stamp->number >= *next))
         *next = stamp->number + 1;
-    else if (stamp->number + 1 < *next) /* The same again is only a duplicate. */
+    else if (stamp->number + 1 < *next && !ledger->options->delay_spread_ms) /* The same again is only a duplicate. */
         ledger->counts.out_of_order++;
 }
 

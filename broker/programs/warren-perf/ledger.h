@@ -1,7 +1,8 @@
 /* Accounts for every message.
  *
  * A flow is the messages of one producer, for one queue, at one priority: those whose order a broker must keep. Under
- * fanout a flow reaches every queue, and has a copy in each. A body starts with a stamp, and goes on with fixed bytes:
+ * fanout a flow reaches every queue, and has a copy in each. Under x-consistent-hash it is spread over them.
+ * A body starts with a stamp, and goes on with fixed bytes:
  *
  *   flow: 20 bits | number in the flow: 44 | run: 24 | time of sending, in units of 128 ns: 40
  *
@@ -12,7 +13,7 @@
 #include "common/ranges.h"
 
 struct flow {
-    uint32_t queue; /* Unused under fanout. */
+    uint32_t queue; /* Unused under fanout and x-consistent-hash. */
     uint32_t slot;  /* Its place among the flows that reach a queue. */
     uint8_t priority;
     uint64_t sent;
@@ -39,13 +40,14 @@ struct ledger {
 /* A message of this run, as it came back. */
 struct stamp {
     struct flow *flow;
-    uint64_t number, age_ns;
+    uint64_t number, age_ns; /* The age is counted from the end of its delay. */
 };
 
 /* False if the options ask for more flows than a stamp can name or memory should hold. Deinit either way. */
 MUST_USE bool ledger_init(struct ledger *ledger, const struct options *options, struct error *error);
 void ledger_deinit(struct ledger *ledger);
 
+uint64_t ledger_delay_ms(const struct ledger *ledger, const struct flow *flow, uint64_t number);
 /* Counts the flow's next message as sent, and returns its body, which lasts until the next call. */
 struct slice ledger_send(struct ledger *ledger, struct flow *flow, uint64_t now_ns);
 void ledger_excuse(struct ledger *ledger, struct flow *flow, uint64_t number);

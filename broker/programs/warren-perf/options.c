@@ -21,7 +21,7 @@ enum {
 #define NOT_GIVEN UINT64_MAX
 #define MAX_MESSAGES (UINT64_C(1) << 44)
 
-static const char *const kind_words[] = {"direct", "fanout", "topic", "headers", NULL};
+static const char *const kind_words[] = {"direct", "fanout", "topic", "headers", "x-consistent-hash", NULL};
 static const char *const churn_words[] = {"connections", "channels", "queues", NULL};
 static const char *const truth_words[] = {"false", "true", NULL};
 static const char *const flag_words[] = {"persistent", "mandatory", NULL};
@@ -263,7 +263,9 @@ static const struct flag flags[] = {
      .words = truth_words},
     {"--dead-letter-ttl", NULL, NUMBER(dead_letter_ttl_ms, 1, BILLION),
      .help = "Pass messages through queues that expire them after N ms"},
-    {"--type", "-t", "TYPE", read_word, AT(kind), .help = "direct, fanout, topic or headers (the default exchange)",
+    {"--delay", NULL, NUMBER(delay_ms, 1, BILLION), .help = "Delay messages by N ms in an x-delayed-message exchange"},
+    {"--delay-spread", NULL, NUMBER(delay_spread_ms, 0, BILLION), .help = "Add up to N ms to each delay, at random"},
+    {"--type", "-t", "TYPE", read_word, AT(kind), .help = "direct, fanout, topic, headers or x-consistent-hash (none)",
      .words = kind_words},
     {"--exchange", "-e", NAME(exchange), .help = "Use this exchange, and keep it (a new one, given --type)"},
     {"--routing-key", "-k", NAME(routing_key), .help = "For one queue (made from the queue's name)"},
@@ -362,7 +364,7 @@ static void fill_defaults(struct options *o)
         o->nack_percent = 100;
     if (o->exchange && (!*o->exchange || strcmp(o->exchange, "amq.default") == 0))
         o->exchange = NULL;
-    if (o->exchange && o->kind == KIND_NONE)
+    if ((o->exchange || o->delay_ms) && o->kind == KIND_NONE)
         o->kind = KIND_DIRECT;
     if (o->pattern_to != NOT_GIVEN)
         o->queues = o->pattern_to - o->pattern_from + 1;
@@ -375,7 +377,8 @@ static void fill_defaults(struct options *o)
     o->check = !o->no_check && o->producers && o->consumers && !o->cmessages && !(o->nack_percent == 100 && o->requeue);
     if (o->in_flight == NOT_GIVEN) {
         uint64_t fitting = min_u64(DEFAULT_IN_FLIGHT, DEFAULT_IN_FLIGHT_BYTES / o->sizes.largest);
-        o->in_flight = o->check && !o->backlog ? max_u64(fitting, o->producers * max_u64(o->ptxsize, 1)) : 0;
+        o->in_flight =
+            o->check && !o->backlog && !o->delay_ms ? max_u64(fitting, o->producers * max_u64(o->ptxsize, 1)) : 0;
     }
     if (!o->uris.count) {
         const struct urls *given = o->producer_uris.count ? &o->producer_uris : &o->consumer_uris;
@@ -389,7 +392,7 @@ static void fill_defaults(struct options *o)
 static bool consistent(const struct options *o, struct error *error)
 {
     uint64_t held = max_u64(o->multi_ack_every, o->shuffle_acks), batch = held + o->ctxsize - (held && o->ctxsize);
-    bool keyed = o->kind != KIND_NONE && o->kind != KIND_FANOUT;
+    bool keyed = o->kind != KIND_NONE && o->kind != KIND_FANOUT && o->kind != KIND_HASH;
     const char *number = o->queue_pattern ? strstr(o->queue_pattern, "%d") : NULL;
     const struct {
         bool wrong;
@@ -412,6 +415,8 @@ static bool consistent(const struct options *o, struct error *error)
         {o->bindings > 1 && !keyed, "--bindings needs --type direct, topic or headers"},
         {o->routing_key && (o->bindings > 1 || (o->queues > 1 && o->kind != KIND_FANOUT)),
          "--routing-key is for one queue with one binding"},
+        {o->routing_key && o->kind == KIND_HASH, "--type x-consistent-hash gives each message a key of its own"},
+        {o->delay_spread_ms && !o->delay_ms, "--delay-spread needs --delay"},
         {o->reply && (o->kind == KIND_FANOUT || !o->consumers || o->nack_percent),
          "--reply needs consumers, and goes with neither --type fanout nor nacks"},
         {o->backlog && !o->pmessages && !o->time_s, "--backlog needs --pmessages or --time"},

@@ -6,7 +6,7 @@
 enum { OPTIONS_MAX_SIZES = 64, MIN_BODY_BYTES = 16 };
 
 /* Each is in the order of the words that its flag takes. */
-enum exchange_kind { KIND_DIRECT, KIND_FANOUT, KIND_TOPIC, KIND_HEADERS, KIND_NONE };
+enum exchange_kind { KIND_DIRECT, KIND_FANOUT, KIND_TOPIC, KIND_HEADERS, KIND_HASH, KIND_NONE };
 enum churn_kind { CHURN_CONNECTIONS, CHURN_CHANNELS, CHURN_QUEUES, CHURN_NONE };
 
 struct urls {
@@ -39,7 +39,7 @@ struct options {
     struct buf consumer_args;
 
     const char *queue, *queue_pattern, *exchange, *routing_key;
-    uint64_t queues, pattern_from, pattern_to, kind, bindings, dead_letter_ttl_ms;
+    uint64_t queues, pattern_from, pattern_to, kind, bindings, dead_letter_ttl_ms, delay_ms, delay_spread_ms;
     bool quorum, predeclared, auto_delete;
     struct buf queue_args;
 

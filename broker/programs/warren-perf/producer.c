@@ -14,7 +14,7 @@ enum { MESSAGES_PER_KEY = 10 };
 struct route {
     struct flow *flow;
     struct buf method, properties;
-    struct slice message_id, key; /* Under --numbered: their digits in the properties. */
+    struct slice message_id, key, routing_key, delay; /* Within those. Empty unless they differ for each message. */
 };
 
 static struct producer *producer_of(struct client *client)
@@ -67,6 +67,12 @@ static uint64_t sending_time(const struct producer *p, uint64_t now_ns)
     return min_u64(now_ns, p->run->began_ns + p->phase_ns + planned_ns + p->run->tick_ns);
 }
 
+static void write_integer(struct slice bytes, uint64_t number)
+{
+    for (size_t i = bytes.size; i > 0; i--, number >>= 8)
+        ((uint8_t *)bytes.data)[i - 1] = (uint8_t)number;
+}
+
 static void write_digits(struct slice digits, uint64_t number)
 {
     for (size_t i = digits.size; i > 0; i--, number /= 10)
@@ -86,6 +92,9 @@ static void send_burst(struct producer *p, uint64_t count, uint64_t now_ns)
         uint64_t sent_ns = sending_time(p, now_ns);
         write_digits(route->message_id, p->sent);
         write_digits(route->key, p->sent / MESSAGES_PER_KEY);
+        write_digits(route->routing_key, p->sent);
+        if (UNLIKELY(route->delay.size))
+            write_integer(route->delay, ledger_delay_ms(&run->ledger, route->flow, route->flow->sent));
         buf_put(out, buf_slice(&route->method));
         frame_put_content(out, CHANNEL, p->client.frame_max, buf_slice(&route->properties),
                           ledger_send(&run->ledger, route->flow, sent_ns));
@@ -258,15 +267,21 @@ static void on_open(struct client *client)
                        .id = BASIC_CONSUME, .queue = DIRECT_REPLY_QUEUE, .consumer_tag = SLICE("0"), .no_ack = true});
 }
 
-static void find_digits(struct route *route)
+static void find_blanks(const struct options *o, struct route *route)
 {
     struct properties properties;
-    struct field key;
-    bool found = properties_decode(buf_slice(&route->properties), &properties) &&
-                 table_find(properties.headers, NUMBERED_HEADER, &key);
-    ASSERT(found);
-    route->message_id = properties.message_id;
-    route->key = key.bytes;
+    struct field field;
+    bool valid = properties_decode(buf_slice(&route->properties), &properties);
+    ASSERT(valid);
+    if (o->numbered && table_find(properties.headers, NUMBERED_HEADER, &field)) {
+        route->message_id = properties.message_id;
+        route->key = field.bytes;
+    }
+    if (o->delay_ms && table_find(properties.headers, SLICE("x-delay"), &field))
+        route->delay = field.bytes;
+    size_t digits = NUMBERED_ZEROS.size;
+    if (o->kind == KIND_HASH) /* Only the flags and the frame's end follow the key. */
+        route->routing_key = slice_of(route->method.data + route->method.size - 2 - digits, digits);
 }
 
 static void plan_routes(struct producer *p, uint64_t index)
@@ -281,8 +296,7 @@ static void plan_routes(struct producer *p, uint64_t index)
                 struct route *route = &p->routes[p->route_count++];
                 route->flow = &ledger->flows[level + pair];
                 topology_address(p->run, route->flow, binding, &route->method, &route->properties);
-                if (o->numbered)
-                    find_digits(route);
+                find_blanks(o, route);
             }
 }
 

@@ -48,7 +48,8 @@ static bool stalled(struct run *run, bool waiting)
         run->progress = progress;
         run->progress_ms = now_ms;
     }
-    return now_ms - run->progress_ms >= run->options->timeout_s * 1000 + run->options->dead_letter_ttl_ms;
+    const struct options *o = run->options;
+    return now_ms - run->progress_ms >= o->timeout_s * 1000 + o->dead_letter_ttl_ms + o->delay_ms + o->delay_spread_ms;
 }
 
 static void fail_for_silence(struct run *run)

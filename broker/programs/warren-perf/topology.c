@@ -49,6 +49,8 @@ static struct name key_of(const struct run *run, uint64_t queue, uint64_t bindin
     const struct options *o = run->options;
     if (o->routing_key)
         return name_of("%s", o->routing_key);
+    if (o->kind == KIND_HASH)
+        return name_of("%.*s", SLICE_ARGS(pattern ? SLICE("1") : NUMBERED_ZEROS));
     if (o->kind == KIND_TOPIC && pattern && binding % 2)
         return name_of("*.q%" PRIu64 ".b%" PRIu64 ".#", queue, binding);
     if (o->kind == KIND_TOPIC)
@@ -81,6 +83,8 @@ void topology_address(const struct run *run, const struct flow *flow, uint64_t b
     for (uint64_t i = 0; i < o->headers; i++)
         table_put_text(&headers, slice_from(name_of("header-%" PRIu64, i).text), SLICE("some value"));
     put_match(run, flow->queue, binding, &headers);
+    if (o->delay_ms)
+        table_put_integer(&headers, SLICE("x-delay"), 0);
     struct properties p = o->properties;
     if (o->numbered) {
         table_put_text(&headers, NUMBERED_HEADER, NUMBERED_ZEROS);
@@ -184,18 +188,30 @@ static bool bind_queue(struct caller *caller, uint64_t queue, uint64_t binding)
     return ok;
 }
 
+static bool declare_exchange(struct caller *caller)
+{
+    const struct options *o = caller->run->options;
+    struct name name = exchange_name(caller->run);
+    struct slice type = slice_from(options_kind_name(o));
+    struct buf table = {0};
+    if (o->delay_ms)
+        table_put_text(&table, SLICE("x-delayed-type"), type);
+    bool ok = call(caller, &(struct method){.id = EXCHANGE_DECLARE,
+                                            .exchange = slice_from(name.text),
+                                            .type = o->delay_ms ? SLICE("x-delayed-message") : type,
+                                            .passive = slice_starts_with(slice_from(name.text), SLICE("amq.")),
+                                            .durable = true,
+                                            .table = buf_slice(&table)});
+    buf_deinit(&table);
+    return ok;
+}
+
 static bool declare_all(struct caller *caller)
 {
     struct run *run = caller->run;
     const struct options *o = run->options;
-    struct name exchange = exchange_name(run);
     uint64_t began_ns = clock_ns();
-    bool ok = o->kind == KIND_NONE ||
-              call(caller, &(struct method){.id = EXCHANGE_DECLARE,
-                                            .exchange = slice_from(exchange.text),
-                                            .type = slice_from(options_kind_name(o)),
-                                            .passive = slice_starts_with(slice_from(exchange.text), SLICE("amq.")),
-                                            .durable = true});
+    bool ok = o->kind == KIND_NONE || declare_exchange(caller);
     for (uint64_t queue = 0; ok && queue < o->queues; queue++) {
         ok = declare_queues(caller, queue);
         for (uint64_t binding = 0; ok && o->kind != KIND_NONE && binding < o->bindings; binding++)

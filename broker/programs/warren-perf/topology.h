@@ -4,7 +4,8 @@
 
 #define DIRECT_REPLY_QUEUE SLICE("amq.rabbitmq.reply-to")
 
-/* Under --numbered, a route's message-id and this header are zeros, which the producer overwrites. */
+/* These parts of a route are zeros, which the producer overwrites: its message-id and this header under --numbered,
+ * its x-delay under --delay, and its routing key under x-consistent-hash. */
 #define NUMBERED_HEADER SLICE("key")
 #define NUMBERED_ZEROS SLICE("000000000000")
 
