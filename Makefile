@@ -31,7 +31,7 @@ FUZZERS := $(FUZZ_SOURCES:%.c=$(BUILD)/%)
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
 
-.PHONY: all check integration test sanitize sim fuzz run-fuzzers lint format demo bench install clean FORCE
+.PHONY: all check integration test sanitize sim fuzz run-fuzzers lint format demo bench install uninstall deb clean FORCE
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
 
@@ -116,9 +116,12 @@ bench:
 	WARREN_BUILD=$(BUILD) scripts/bench $(BENCH_FLAGS)
 
 install: all
-	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(PROGRAMS)
-	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/warren' README.md cluster.conf.example
-	cp -R docs '$(DESTDIR)$(PREFIX)/share/doc/warren/'
+install uninstall:
+	WARREN_BUILD=$(BUILD) DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' scripts/install $@
+
+deb: all
+	@scripts/install-deps package
+	WARREN_BUILD=$(BUILD) scripts/deb '$(or $(DESTDIR),$(BUILD))'
 
 clean:
 	rm -rf $(BUILD) build-sanitize build-fuzz compile_commands.json
