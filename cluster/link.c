@@ -69,7 +69,7 @@ static void on_end(void *owner, const char *why)
 struct link *link_new(struct loop *loop, struct stream *stream, struct psk *psk, const struct link_ops *ops,
                       void *owner)
 {
-    static const struct stream_ops stream_ops = {on_ready, on_data, on_drain, on_end};
+    static const struct stream_ops stream_ops = {on_ready, on_data, on_drain, .on_end = on_end};
     struct link *link = xmalloc(sizeof *link);
     *link = (struct link){
         .ops = ops, .owner = owner, .max_frame_bytes = LINK_GREETING_BYTES, .loop = loop, .stream = stream};

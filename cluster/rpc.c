@@ -155,6 +155,11 @@ void rpc_serve(struct cluster *cluster, enum rpc_service service,
     cluster->rpc_servers[service] = (struct rpc_server){on_request, owner};
 }
 
+struct endpoint rpc_caller(const struct rpc_request *request)
+{
+    return request->link ? stream_peer(request->link->stream) : (struct endpoint){0};
+}
+
 static void dispatch(struct cluster *cluster, struct link *link, struct call_frame frame)
 {
     const struct rpc_server *server = frame.code < RPC_SERVICES ? &cluster->rpc_servers[frame.code] : NULL;

@@ -14,6 +14,8 @@ struct rpc_request;
  * applied every transaction that the member had. A client's arrives whether or not this node is ready. */
 void rpc_serve(struct cluster *cluster, enum rpc_service service,
                void (*on_request)(void *owner, struct rpc_request *request, struct slice body), void *owner);
+/* Where it came from. Call it inside on_request. The host is empty if this node asked. */
+struct endpoint rpc_caller(const struct rpc_request *request);
 /* Frees the request. Safe when the caller has gone, and after cluster_free. */
 void rpc_reply(struct rpc_request *request, struct slice body);
 

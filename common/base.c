@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <time.h>
 
 void assert_failed(const char *condition, const char *file, int line)
 {
@@ -16,6 +17,13 @@ void system_failed(const char *call, int cause)
 {
     (void)fprintf(stderr, "fatal: %s: %s\n", call, strerror(cause));
     abort();
+}
+
+uint64_t system_now_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
 void system_random(void *out, size_t size)

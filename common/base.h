@@ -23,6 +23,9 @@ _Noreturn void system_failed(const char *call, int cause);
 /* Unpredictable bytes from the kernel. Code that has a loop uses loop_random. */
 void system_random(void *out, size_t size);
 
+/* Monotonic time, for what happens off the loop. Code on the loop uses loop_now_ms. */
+uint64_t system_now_us(void);
+
 /* For sizes that we chose or have bounded. They abort when memory runs out. Release with free(). */
 __attribute__((returns_nonnull, malloc)) void *xmalloc(size_t bytes);
 __attribute__((returns_nonnull, malloc)) void *xcalloc(size_t count, size_t bytes);

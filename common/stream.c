@@ -121,6 +121,13 @@ static void drain(struct task *task)
         stream->ops->on_drain(stream->owner);
 }
 
+static void note_traffic(const struct stream *stream, uint64_t *count, size_t bytes)
+{
+    *count += bytes;
+    if (bytes && stream->ops && stream->ops->on_traffic)
+        stream->ops->on_traffic(stream->owner);
+}
+
 /* A failed write is left for the reading side to report, after whatever the peer said last. */
 static void send_once(struct stream *stream, struct spool *spool)
 {
@@ -133,7 +140,7 @@ static void send_once(struct stream *stream, struct spool *spool)
         shutdown(stream->fd, SHUT_RDWR);
     }
     size_t size = sent > 0 ? (size_t)sent : 0;
-    stream->bytes_written += size;
+    note_traffic(stream, &stream->bytes_written, size);
     spool_use(stream->net, spool, stream->write_error ? bytes.size : size);
     stream->blocked = spool_size(spool) > 0;
     if (stream->blocked)
@@ -300,7 +307,7 @@ static void receive(struct stream *stream)
         return;
     }
     size_t got = size > 0 ? (size_t)size : 0;
-    stream->bytes_read += got;
+    note_traffic(stream, &stream->bytes_read, got);
     if (stream->tls) {
         decrypt(stream, slice_of(target->data, got), input);
     } else {

@@ -29,6 +29,8 @@ struct stream_ops {
     /* The peer closed or the stream failed, noticed even while paused. The owner must call stream_close or
      * stream_finish, now or later. */
     void (*on_end)(void *owner, const char *why);
+    /* Optional. stream_bytes_read or stream_bytes_written has grown. It must not touch the stream otherwise. */
+    void (*on_traffic)(void *owner);
 };
 
 /* `address` is a host name, an IPv4 or IPv6 address, or NULL for every interface. Port 0 picks a free one.

@@ -8,12 +8,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Waking a thread on an idle core takes about as long as a sync on a fast disk. So a worker whose jobs follow each
  * other closely stays awake between them. Each time that this fails, it sleeps through twice as many gaps. */
-enum { LINGER_NS = 100 * 1000, MAX_RESTS = 1024 };
+enum { LINGER_US = 100, MAX_RESTS = 1024 };
 
 struct worker {
     /* The loop's own. */
@@ -36,13 +35,6 @@ struct worker {
     unsigned taken, rests, rests_left;
 };
 
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 static void linger(struct worker *worker)
 {
     if (worker->submitted != worker->taken)
@@ -51,11 +43,11 @@ static void linger(struct worker *worker)
         worker->rests_left--;
         return;
     }
-    uint64_t end_ns = now_ns() + LINGER_NS;
+    uint64_t end_us = system_now_us() + LINGER_US;
     bool late = false;
     while (worker->submitted == worker->taken && !late) {
         sched_yield();
-        late = now_ns() > end_ns;
+        late = system_now_us() > end_us;
     }
     worker->rests = late ? (unsigned)min_u64(2 * worker->rests + 1, MAX_RESTS) : worker->rests / 2;
     worker->rests_left = late ? worker->rests : 0;

@@ -94,6 +94,7 @@ void admin_run(struct admin *admin, const struct admin_order *order)
                                 .warnings = json_array(),
                                 .notes = json_object()};
     json_incref(order->arguments);
+    request->order.actor = order->actor ? xstrdup(order->actor) : NULL;
     list_push(&admin->requests, &request->link);
     loop_defer(admin->node->loop, &request->start, start);
     if (order->timeout_ms)
@@ -147,6 +148,9 @@ static void on_rpc(void *admin, struct rpc_request *rpc, struct slice body)
     *reply = (struct reply){.job = {.work = encode_and_release, .done = send_reply}, .admin = admin, .rpc = rpc};
     order.done = on_answer;
     order.owner = reply;
+    struct error actor;
+    error_set(&actor, 0, "a holder of the cookie at %s", rpc_caller(rpc).host);
+    order.actor = actor.text;
     if (order.operation)
         admin_run(admin, &order);
     else

@@ -1,5 +1,6 @@
 #include "broker/admin/request.h"
 
+#include "broker/admin/audit.h"
 #include "broker/admin/envelope.h"
 #include "broker/admin/shares.h"
 #include "broker/admin/values.h"
@@ -87,12 +88,14 @@ static void finish(struct request *request, const struct error *error)
         request->release(request->state);
     if (error && request->undo)
         request->undo(request);
+    audit_request(request, error);
     request->order.done(request->order.owner, &(struct admin_answer){error, request->result, request->warnings});
     json_decref(request->order.arguments);
     json_decref(request->result);
     json_decref(request->warnings);
     json_decref(request->notes);
     shares_free(request->shares);
+    free((char *)request->order.actor);
     free(request);
 }
 
@@ -210,17 +213,18 @@ static void on_committed(struct mnesia_call *call, enum mnesia_result result)
         submit(request);
 }
 
+static bool change_nothing(UNUSED struct request *request, UNUSED struct mnesia_txn *txn, UNUSED struct error *error)
+{
+    return true;
+}
+
 void request_commit(struct request *request, operation_builder *builder, operation_step *next)
 {
+    request->commits |= builder != change_nothing;
     request->builder = builder;
     request->next = next;
     request->conflicts = 0;
     submit(request);
-}
-
-static bool change_nothing(UNUSED struct request *request, UNUSED struct mnesia_txn *txn, UNUSED struct error *error)
-{
-    return true;
 }
 
 void request_barrier(struct request *request, operation_step *next)

@@ -45,6 +45,7 @@ struct request {
     operation_builder *builder;
     bool (*condition)(struct request *request);
     unsigned conflicts;
+    bool commits; /* It has submitted a change. */
     uint64_t patience_ends_ms, poll_ms;
     uint64_t majority_ms; /* When it began, or last saw a majority. */
     struct task start;

@@ -4,8 +4,9 @@
 #include "broker/amqp/describe.h"
 #include "broker/amqp/handshake.h"
 #include "broker/amqp/input.h"
-#include "broker/amqp/utf8.h"
+#include "broker/amqp/table.h"
 #include "broker/session/session.h"
+#include "common/utf8.h"
 
 #include <stdarg.h>
 
@@ -57,12 +58,23 @@ void connection_hang_up(struct connection *conn)
     release(conn, stream_finish);
 }
 
+/* Channel zero stands for the connection. */
+static void log_closing(const struct connection *conn, uint16_t channel, enum log_level level, struct slice why)
+{
+    struct client_logs *logs = conn->options->logs;
+    char part[sizeof "channel 65535 of "] = "";
+    if (channel)
+        (void)snprintf(part, sizeof part, "channel %u of ", channel);
+    log_gated(level == LOG_LEVEL_WARNING ? &logs->faults : &logs->connections, level,
+              "closing %sAMQP connection %.*s%s%.*s%s: %.*s", part, SLICE_ARGS(conn->name),
+              conn->user.size ? " of user '" : "", SLICE_ARGS(conn->user), conn->user.size ? "'" : "", SLICE_ARGS(why));
+}
+
 void connection_drop(struct connection *conn, const char *why)
 {
     /* Health checks connect and leave, and a client that was told to close need not answer. */
     bool expected = stream_bytes_read(conn->stream) == 0 || conn->state > CONNECTION_RUNNING;
-    log_write(conn->options->log, expected ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING, "closing AMQP connection %.*s: %s",
-              SLICE_ARGS(conn->name), why);
+    log_closing(conn, 0, expected ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING, slice_from(why));
     release(conn, stream_close);
 }
 
@@ -84,13 +96,10 @@ void connection_send_close(struct connection *conn, uint16_t channel, uint32_t c
 {
     struct buf text = {0};
     buf_printf(&text, "%s - %s", reply_name(error->code), error->text);
-    enum log_level level = error->code == REPLY_CONNECTION_FORCED ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING;
-    if (channel)
-        log_write(conn->options->log, level, "closing channel %u of AMQP connection %.*s: %.*s", channel,
-                  SLICE_ARGS(conn->name), SLICE_ARGS(buf_slice(&text)));
-    else
-        log_write(conn->options->log, level, "closing AMQP connection %.*s: %.*s", SLICE_ARGS(conn->name),
-                  SLICE_ARGS(buf_slice(&text)));
+    bool login_refused = error->code == REPLY_ACCESS_REFUSED && conn->state < CONNECTION_AWAITS_TUNE_OK;
+    if (!login_refused) /* That has its own line, which says more. */
+        log_closing(conn, channel, error->code == REPLY_CONNECTION_FORCED ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
+                    buf_slice(&text));
     if (text.size > UINT8_MAX || !utf8_valid(buf_slice(&text))) {
         struct slice ellipsis = SLICE("...");
         text.size = utf8_valid_bytes(slice_of(text.data, min_u64(text.size, UINT8_MAX - ellipsis.size)));
@@ -140,7 +149,7 @@ static void on_finished(void *owner)
 {
     struct connection *conn = owner;
     connection_send(conn, 0, &(struct method){.id = CONNECTION_CLOSE_OK});
-    log_info(conn->options->log, "AMQP connection %.*s closed", SLICE_ARGS(conn->name));
+    log_closing(conn, 0, LOG_LEVEL_INFO, SLICE("the client closed it"));
     connection_hang_up(conn);
 }
 
@@ -180,6 +189,17 @@ void connection_start_heartbeats(struct connection *conn)
                     on_tick);
 }
 
+static void log_opening(const struct connection *conn)
+{
+    struct field field;
+    struct slice title = {0};
+    bool titled = table_find(conn->client_properties, SLICE("connection_name"), &field) && field_text(field, &title);
+    log_gated(&conn->options->logs->connections, LOG_LEVEL_INFO,
+              "AMQP connection %.*s opened by user '%.*s' in vhost '%.*s'%s%.*s%s", SLICE_ARGS(conn->name),
+              SLICE_ARGS(conn->user), SLICE_ARGS(session_vhost(conn->session)), titled ? ", named '" : "",
+              SLICE_ARGS(title), titled ? "'" : "");
+}
+
 static void on_open(void *owner, const struct error *error)
 {
     struct connection *conn = owner;
@@ -188,8 +208,7 @@ static void on_open(void *owner, const struct error *error)
         return;
     }
     conn->state = CONNECTION_RUNNING;
-    log_info(conn->options->log, "AMQP connection %.*s opened by user '%.*s'", SLICE_ARGS(conn->name),
-             SLICE_ARGS(conn->user));
+    log_opening(conn);
     connection_send(conn, 0, &(struct method){.id = CONNECTION_OPEN_OK});
     input_wake(conn);
 }
@@ -241,6 +260,13 @@ static void on_drain(void *owner)
     input_wake_starved(conn);
 }
 
+static void on_traffic(void *owner)
+{
+    const struct connection *conn = owner;
+    if (conn->session)
+        session_note_octets(conn->session, stream_bytes_read(conn->stream), stream_bytes_written(conn->stream));
+}
+
 static void on_end(void *owner, const char *why)
 {
     struct connection *conn = owner;
@@ -273,7 +299,8 @@ static struct slice name_of(const struct stream *stream)
 
 void connection_accept(const struct amqp_options *options, struct list *list, struct stream *stream, SSL *tls)
 {
-    static const struct stream_ops ops = {.on_data = input_receive, .on_drain = on_drain, .on_end = on_end};
+    static const struct stream_ops ops = {
+        .on_data = input_receive, .on_drain = on_drain, .on_traffic = on_traffic, .on_end = on_end};
     struct connection *conn = xcalloc(1, sizeof *conn);
     conn->options = options;
     conn->stream = stream;

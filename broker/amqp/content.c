@@ -118,6 +118,7 @@ static void on_header(struct amqp_channel *ch, struct slice payload)
         struct error error;
         error_set(&error, REPLY_PRECONDITION_FAILED, "message size %" PRIu64 " is larger than configured max size %u",
                   header.body_bytes, conn->options->max_message_bytes);
+        channel_note_oversized(ch->channel);
         amqp_channel_fail(ch, BASIC_PUBLISH, &error);
     } else {
         borrow_input(ch);

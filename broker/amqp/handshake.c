@@ -48,8 +48,9 @@ size_t handshake_greet(struct connection *conn, struct slice input)
         send_start(conn);
     } else {
         bool tls = slice_starts_with(input, SLICE("\x16\x03"));
-        log_warning(conn->options->log, "closing AMQP connection %.*s: %s", SLICE_ARGS(conn->name),
-                    tls ? "the client speaks TLS to a plain listener" : "the client does not speak AMQP 0-9-1");
+        log_gated(&conn->options->logs->faults, LOG_LEVEL_WARNING, "closing AMQP connection %.*s: %s",
+                  SLICE_ARGS(conn->name),
+                  tls ? "the client speaks TLS to a plain listener" : "the client does not speak AMQP 0-9-1");
         buf_put(stream_output(conn->stream), PROTOCOL_HEADER);
         connection_hang_up(conn);
     }
@@ -58,8 +59,8 @@ size_t handshake_greet(struct connection *conn, struct slice input)
 
 static void refuse_login(struct connection *conn, const char *why)
 {
-    log_warning(conn->options->log, "AMQP connection %.*s: %s login refused: %s", SLICE_ARGS(conn->name),
-                conn->mechanism, why);
+    log_gated(&conn->options->logs->logins, LOG_LEVEL_WARNING, "AMQP connection %.*s: %s login refused: %s",
+              SLICE_ARGS(conn->name), conn->mechanism, why);
     if (conn->hears_refusal)
         connection_fail(conn, REPLY_ACCESS_REFUSED, 0,
                         "Login was refused using authentication mechanism %s. For details see the broker logfile.",

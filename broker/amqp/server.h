@@ -6,7 +6,7 @@
  * ssl_protocol, ssl_cipher, peer_cert_subject and peer_cert_issuer. */
 #pragma once
 #include "broker/amqp/tls.h"
-#include "common/log.h"
+#include "broker/session/client_logs.h"
 #include "common/stream.h"
 
 struct amqp_server;
@@ -19,7 +19,7 @@ enum amqp_mechanism { AMQP_MECHANISM_PLAIN = 1, AMQP_MECHANISM_AMQPLAIN = 2, AMQ
 struct amqp_options {
     struct loop *loop;
     struct net *net;
-    const struct log *log;
+    struct client_logs *logs;
     struct sessions *sessions;
     struct logins *logins;
     const char *cluster_name, *version; /* Shown to clients. */

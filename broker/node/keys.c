@@ -2,6 +2,7 @@
 
 #include "broker/node/spelling.h"
 #include "cluster/lifecycle.h"
+#include "common/log.h"
 
 #include <strings.h>
 
@@ -133,8 +134,12 @@ static const struct key keys[] = {
      .help = "The size of a file of the message log. 0 lets the store choose."},
     {"collect_statistics_interval", KEY_NUMBER, "5000", .min = 100, .max = 3600000,
      .help = "Milliseconds over which message rates are measured."},
-    {"log.console.level", KEY_CHOICE, "info", .choices = "debug, info, warning, error, none",
+    {"log.console.level", KEY_CHOICE, "info", .choices = LOG_LEVEL_NAMES,
      .help = "The least that is logged to standard error."},
+    {"log.default.level", KEY_CHOICE, .choices = LOG_LEVEL_NAMES},
+    {"log.connection.level", KEY_CHOICE, .choices = LOG_LEVEL_NAMES, .example = "warning",
+     .help = "Lines about clients' connections must reach this level too."},
+    {"log.console.formatter", KEY_CHOICE, "plaintext", .choices = "plaintext, json", .help = "The form of a log line."},
 
     UNUSED_KEY("amqp1_0.*"),
     UNUSED_KEY("aws.*"),

@@ -52,7 +52,7 @@ static void open_front(struct node *node, struct broker *broker)
     struct amqp_options options = node->front.amqp;
     options.loop = node->loop;
     options.net = node->net;
-    options.log = &node->log;
+    options.logs = &node->client_logs;
     options.sessions = broker->sessions;
     options.logins = broker->logins;
     options.cluster_name = broker->cluster_name;
@@ -84,6 +84,7 @@ static void build_broker(struct node *node)
                                    .router = broker->router,
                                    .access = broker->access,
                                    .stats = broker->stats,
+                                   .client_logs = &node->client_logs,
                                    .consumer_timeout_ms = settings_number(node->settings, "consumer_timeout"),
                                    .max_transaction_bytes = settings_number(node->settings, "max_transaction_size")});
     broker->alarms = alarms_new(&(struct alarms_options){.loop = node->loop,
@@ -380,13 +381,20 @@ static void size_up(struct node *node)
     node->descriptor_limit = resources_raise_descriptor_limit();
 }
 
-static enum log_level log_level(const struct settings *settings)
+static enum log_level log_level(const struct settings *settings, const char *key)
 {
-    static const char *const names[] = {"debug", "info", "warning", "error"};
-    enum log_level level = LOG_LEVEL_DEBUG;
-    while (level < LOG_LEVEL_NONE && !settings_is(settings, "log.console.level", names[level]))
-        level++;
-    return level;
+    enum log_level level;
+    const char *name = settings_text(settings, key);
+    return name && log_level_named(name, &level) ? level : LOG_LEVEL_DEBUG;
+}
+
+static void open_log(struct node *node)
+{
+    const struct settings *settings = node->settings;
+    bool inherits = !settings_given(settings, "log.console.level") && settings_given(settings, "log.default.level");
+    node->log = (struct log){stderr, log_level(settings, inherits ? "log.default.level" : "log.console.level"),
+                             settings_is(settings, "log.console.formatter", "json"), &node->log_losses};
+    client_logs_init(&node->client_logs, &node->log, node->loop, log_level(settings, "log.connection.level"));
 }
 
 static bool open_base(struct node *node, struct error *error)
@@ -407,18 +415,19 @@ struct node *node_open(struct loop *loop, const struct settings *settings, struc
 {
     struct node *node = xmalloc(sizeof *node);
     *node = (struct node){.loop = loop,
-                          .log = {stderr, log_level(settings)},
                           .settings = settings,
                           .net = net_new(loop),
                           .started_ms = loop_now_ms(loop),
                           .directory_fd = -1,
                           .watcher = {.on_ready = on_ready, .on_blank = on_blank}};
+    open_log(node);
     size_up(node);
     if (!open_base(node, error)) {
         node_free(node);
         return NULL;
     }
     cluster_watch(node->cluster, &node->watcher);
+    chronicle_init(&node->chronicle, node->cluster, &node->log);
     return node;
 }
 
@@ -447,6 +456,7 @@ void node_free(struct node *node)
     if (node->store)
         store_close(node->store);
     if (node->cluster) {
+        chronicle_deinit(&node->chronicle);
         cluster_unwatch(&node->watcher);
         cluster_free(node->cluster);
     }
@@ -454,5 +464,8 @@ void node_free(struct node *node)
         close(node->directory_fd);
     net_free(node->net);
     front_deinit(&node->front);
+    client_logs_deinit(&node->client_logs);
+    if (node->stopping && !node->failure.text[0])
+        log_info(&node->log, "stopped");
     free(node);
 }

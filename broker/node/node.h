@@ -8,6 +8,7 @@
 #include "broker/auth/access.h"
 #include "broker/auth/login.h"
 #include "broker/node/alarms.h"
+#include "broker/node/chronicle.h"
 #include "broker/node/front.h"
 #include "broker/session/sessions.h"
 #include "cluster/lifecycle.h"
@@ -35,10 +36,12 @@ struct node_hooks {
     void (*on_broker_end)(void *owner);
 };
 
-/* Others read these fields, and change only `hooks`, before the loop runs, and `alarm_limits`. */
+/* Others read these fields, and change only `hooks`, before the loop runs, `alarm_limits` and the logs. */
 struct node {
     struct loop *loop;
     struct log log;
+    struct log_losses log_losses;
+    struct client_logs client_logs;
     const struct settings *settings;
     struct node_hooks hooks;
     struct net *net;
@@ -56,6 +59,7 @@ struct node {
     struct error failure; /* Its text is empty unless the node gave up. */
 
     struct cluster_watcher watcher;
+    struct chronicle chronicle;
     struct mnesia_subscriber parameters;
     struct cluster_op stop;
     struct task advance;

@@ -35,7 +35,6 @@ struct meter *handle_meter(struct handle *handle);
 struct queue_figures {
     uint64_t ready, unacked, ready_bytes, unacked_bytes, consumers;
     uint64_t ready_age_ms, unacked_age_ms; /* Since the oldest of each entered the queue. */
-    bool hungry;                           /* A consumer has room. */
 };
 
 /* False, with *out zeroed, unless the master is on this node. */

@@ -2,6 +2,8 @@
 #include "broker/queue/master_state.h"
 #include "broker/store/tables.h"
 
+#include <inttypes.h>
+
 enum {
     PASS_BYTES = 4 << 20,
     PROMPT_TTL_MS = 100,
@@ -177,7 +179,10 @@ static void seal(struct queue *queue, bool awaited)
 
 static void on_lease_ended(struct timer *timer)
 {
-    seal(CONTAINER_OF(timer, struct queue, lease), false);
+    struct queue *queue = CONTAINER_OF(timer, struct queue, lease);
+    log_gated(&queues_of(queue)->events, LOG_LEVEL_INFO, "%s has expired unused, with %" PRIu64 " messages",
+              queues_title(queues_of(queue), queue->handle), queue_lengths(queue).ready);
+    seal(queue, false);
 }
 
 void queue_review_use(struct queue *queue, bool awaited)

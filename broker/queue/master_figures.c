@@ -41,8 +41,7 @@ bool handle_figures(const struct handle *handle, struct queue_figures *out)
                                   .ready_bytes = counts.ready_bytes,
                                   .unacked_bytes = counts.unacked_bytes,
                                   .consumers = counts.consumers,
-                                  .ready_age_ms = age_ms(queue, queue->ready),
-                                  .hungry = !list_empty(&queue->hungry)};
+                                  .ready_age_ms = age_ms(queue, queue->ready)};
     list_each(link, &queue->attachments)
         out->unacked_age_ms =
             max_u64(out->unacked_age_ms, age_ms(queue, &CONTAINER_OF(link, struct attachment, link)->held));

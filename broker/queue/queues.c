@@ -272,7 +272,7 @@ struct queues *queues_new(const struct queues_options *options)
     struct queues *queues = xmalloc(sizeof *queues);
     *queues = (struct queues){
         .options = *options,
-        .events = {options->log, options->loop, .subject = "failovers and catch-ups"},
+        .events = {options->log, options->loop, .subject = "queues that failed over, caught up or expired"},
         .slave_waiter.on_ticket = on_slave_stored,
         .watcher = {.on_members = on_members,
                     .on_session_lost = on_session_lost,

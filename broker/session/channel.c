@@ -60,6 +60,11 @@ void channel_close(struct channel *channel)
     channel_reap_if_idle(channel);
 }
 
+void channel_note_oversized(struct channel *channel)
+{
+    meter_refuse(&channel->meter, STAT_REFUSED_TOO_LARGE, 1);
+}
+
 void channel_free(struct channel *channel)
 {
     task_cancel(&channel->reap);

@@ -52,6 +52,9 @@ void channel_close(struct channel *channel);
  * emptied of consumers is gone. Never fails. Call channel_close next. */
 void channel_finish(struct channel *channel);
 
+/* Counts a publish that the front end refused for its size. */
+void channel_note_oversized(struct channel *channel);
+
 struct exchange_declaration {
     struct slice name, type, arguments;
     bool passive, durable, auto_delete, internal;

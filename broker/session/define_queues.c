@@ -19,6 +19,9 @@ static void reply_declared(struct channel *channel, struct channel_reply reply)
 
 static void on_created(struct channel *channel)
 {
+    const struct channel_request *request = channel->request;
+    request_log_change(channel, request->durable && !request->exclusive, "declared queue '%.*s'",
+                       SLICE_ARGS(request->name));
     reply_declared(channel, (struct channel_reply){.created = true});
 }
 
@@ -158,9 +161,16 @@ void channel_declare_queue(struct channel *channel, const struct queue_declarati
     request_start(channel, &request);
 }
 
+static void purge_queue(struct channel *channel);
+
 static void on_counted(struct handle_call *call, const struct handle_reply *reply)
 {
-    request_reply(CONTAINER_OF(call, struct channel, call),
+    struct channel *channel = CONTAINER_OF(call, struct channel, call);
+    if (!reply->error)
+        request_log_change(channel, handle_spec(channel->called)->durable, "%s queue '%.*s' with %" PRIu64 " messages",
+                           channel->request->step == purge_queue ? "purged" : "deleted",
+                           SLICE_ARGS(channel->request->name), reply->messages);
+    request_reply(channel,
                   &(struct channel_reply){.error = reply->error, .messages = reply->error ? 0 : reply->messages});
 }
 

@@ -13,9 +13,18 @@ static bool not_default(struct slice exchange, struct error *error)
     return exchange.size || error_set(error, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
 }
 
-static void reply_created(struct channel *channel)
+static void on_declared(struct channel *channel)
 {
+    request_log_change(channel, channel->request->durable, "declared exchange '%.*s'",
+                       SLICE_ARGS(channel->request->name));
     request_reply(channel, &(struct channel_reply){.created = true});
+}
+
+static void on_deleted(struct channel *channel)
+{
+    request_log_change(channel, channel->request->durable, "deleted exchange '%.*s'",
+                       SLICE_ARGS(channel->request->name));
+    request_succeed(channel);
 }
 
 static void reply_exists(struct channel *channel, uint64_t stamp)
@@ -51,7 +60,7 @@ static void create_exchange(struct channel *channel, const struct exchange_spec 
     struct mnesia_txn *txn = mnesia_txn_new();
     struct error error;
     if (exchange_declare(options->router, options->cluster, spec, txn, &error)) {
-        request_submit(channel, txn, reply_created);
+        request_submit(channel, txn, on_declared);
     } else {
         mnesia_txn_free(txn);
         request_reject(channel, &error);
@@ -123,7 +132,8 @@ static void delete_exchange(struct channel *channel)
     } else if (exchange) {
         struct mnesia_txn *txn = mnesia_txn_new();
         exchange_delete(exchange, channel->request->if_unused, txn);
-        request_submit(channel, txn, request_succeed);
+        channel->request->durable = exchange_spec(exchange)->durable;
+        request_submit(channel, txn, on_deleted);
     } else if (!request_catches_up(channel)) {
         request_succeed(channel);
     }
@@ -184,6 +194,32 @@ static struct mnesia_txn *guard_ends(const struct ends *ends)
     return txn;
 }
 
+static bool durable_ends(const struct ends *ends)
+{
+    return exchange_spec(ends->source)->durable &&
+           (ends->queue ? handle_spec(ends->queue)->durable : ends->exchange && exchange_spec(ends->exchange)->durable);
+}
+
+static void log_binding(const struct channel *channel, const char *verb)
+{
+    const struct channel_request *request = channel->request;
+    request_log_change(channel, request->durable, "%s the binding of %s '%.*s' to exchange '%.*s' with key '%.*s'",
+                       verb, request->to_exchange ? "exchange" : "queue", SLICE_ARGS(request->name),
+                       SLICE_ARGS(request->second), SLICE_ARGS(request->key));
+}
+
+static void on_bound(struct channel *channel)
+{
+    log_binding(channel, "added");
+    request_reply(channel, &(struct channel_reply){.created = true});
+}
+
+static void on_unbound(struct channel *channel)
+{
+    log_binding(channel, "removed");
+    request_succeed(channel);
+}
+
 static void add_binding(struct channel *channel)
 {
     struct ends ends;
@@ -202,7 +238,8 @@ static void add_binding(struct channel *channel)
     } else {
         struct mnesia_txn *txn = guard_ends(&ends);
         binding_create(&ends.spec, txn);
-        request_submit(channel, txn, reply_created);
+        channel->request->durable = durable_ends(&ends);
+        request_submit(channel, txn, on_bound);
     }
 }
 
@@ -214,7 +251,8 @@ static void remove_binding(struct channel *channel)
     if (ends.source && binding_find(channel->sessions->options.router, &ends.spec)) {
         struct mnesia_txn *txn = guard_ends(&ends);
         binding_delete(&ends.spec, txn);
-        request_submit(channel, txn, request_succeed);
+        channel->request->durable = durable_ends(&ends);
+        request_submit(channel, txn, on_unbound);
     } else if (!request_catches_up(channel)) {
         request_succeed(channel);
     }

@@ -219,3 +219,18 @@ bool request_name_free(const char *noun, struct slice name, struct error *error)
            error_set(error, REPLY_ACCESS_REFUSED, "%s name '%.*s' contains reserved prefix 'amq.*'", noun,
                      SLICE_ARGS(name));
 }
+
+void request_log_change(const struct channel *channel, bool durable, const char *format, ...)
+{
+    const struct session *session = channel->session;
+    struct buf change = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buf_vprintf(&change, format, arguments);
+    va_end(arguments);
+    if (!session->trusted) /* The admin operation logs that. */
+        log_gated(&channel->sessions->options.client_logs->definitions, durable ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
+                  "user '%.*s' on %.*s %.*s in vhost '%.*s'", SLICE_ARGS(session->who.user), SLICE_ARGS(session->name),
+                  SLICE_ARGS(buf_slice(&change)), SLICE_ARGS(session->who.vhost));
+    buf_deinit(&change);
+}

@@ -55,3 +55,6 @@ struct slice request_clean_name(struct name_room *room, struct slice name);
 struct slice request_random_name(const struct channel *channel, struct name_room *room, struct slice prefix);
 /* False if the name starts with "amq.". */
 MUST_USE bool request_name_free(const char *noun, struct slice name, struct error *error);
+
+/* Logs what the request has changed, and who asked. What is transient comes and goes too often for the info level. */
+PRINTF_LIKE(3, 4) void request_log_change(const struct channel *channel, bool durable, const char *format, ...);

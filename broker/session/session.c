@@ -44,6 +44,18 @@ void session_open(struct session *session, struct slice vhost)
     session->ops->on_open(session->owner, &error);
 }
 
+struct slice session_vhost(const struct session *session)
+{
+    return session->who.vhost;
+}
+
+void session_note_octets(struct session *session, uint64_t received, uint64_t sent)
+{
+    struct meter *meter = &session->meter;
+    meter_add(meter, STAT_RECEIVED_OCTETS, (int64_t)received - meter_total(meter, STAT_RECEIVED_OCTETS));
+    meter_add(meter, STAT_SENT_OCTETS, (int64_t)sent - meter_total(meter, STAT_SENT_OCTETS));
+}
+
 static void close_channels(struct session *session)
 {
     while (!list_empty(&session->channels))

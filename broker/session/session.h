@@ -41,6 +41,11 @@ void session_close(struct session *session);
  * gone on every node, perhaps from inside this call. The owner then tells its client and calls session_close. */
 void session_finish(struct session *session, void (*done)(void *owner));
 
+/* What session_open was given. */
+struct slice session_vhost(const struct session *session);
+/* For the rates: say how many octets the client has sent and been sent so far, whenever that has changed. */
+void session_note_octets(struct session *session, uint64_t received, uint64_t sent);
+
 /* Ask before channel_new. False if the user has as many channels on this node as its limit allows. */
 MUST_USE bool session_may_add_channel(const struct session *session, struct error *error);
 

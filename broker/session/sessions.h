@@ -1,6 +1,7 @@
 /* All the client sessions of one node: what they share, and what an operator sees of them. session.h is one of them. */
 #pragma once
 #include "broker/routing/router.h"
+#include "broker/session/client_logs.h"
 
 struct access;
 struct sessions;
@@ -8,6 +9,7 @@ struct sessions;
 struct sessions_options {
     struct loop *loop;
     const struct log *log;
+    struct client_logs *client_logs;
     struct cluster *cluster;
     struct queues *queues;
     struct router *router;

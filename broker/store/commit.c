@@ -28,6 +28,7 @@ struct commit {
     struct ranges failed;
     struct list sealed_waiters, open_waiters, due_waiters;
     struct task notify;
+    struct latencies syncs;
 
     /* The worker's while it is writing. */
     struct frame frame;
@@ -36,6 +37,7 @@ struct commit {
     bool has_spare;
     uint64_t spare_base;
     int status;
+    uint64_t took_us;
 };
 
 struct commit *commit_new(struct store *store)
@@ -68,6 +70,11 @@ void commit_free(struct commit *commit)
 bool commit_failing(const struct commit *commit)
 {
     return commit->failing;
+}
+
+const struct latencies *commit_latencies(const struct commit *commit)
+{
+    return &commit->syncs;
 }
 
 uint64_t store_barrier(struct store *store)
@@ -137,6 +144,7 @@ static void write_batch(struct job *job)
     struct commit *commit = CONTAINER_OF(job, struct commit, job);
     struct file *file = &commit->file;
     bool repeat = commit->status != 0;
+    uint64_t began_us = system_now_us();
     commit->status = file->handle != DISK_NO_FILE && commit->open_base == commit->base ? 0 : open_segment(commit);
     if (!commit->status) {
         uint64_t offset = commit->frame.position - commit->base;
@@ -147,6 +155,7 @@ static void write_batch(struct job *job)
     }
     if (commit->status)
         file_close(file);
+    commit->took_us = system_now_us() - began_us;
 }
 
 /* Nobody waits for the disk to recover: the ticket of the gathering batch fails too. */
@@ -193,6 +202,7 @@ static void finish_batch(struct job *job)
     if (commit->failing)
         log_info(store->log, "writing to %s works again", store->directory);
     commit->failing = false;
+    latencies_add(&commit->syncs, commit->took_us);
     segments_last(&store->segments)->file_bytes = commit->file.bytes;
     complete_batch(commit);
     store_wake(store);

@@ -250,6 +250,8 @@ bool recovery_run(struct store *store, bool *blank, struct error *error)
     if (newest)
         newest->end = min_u64(newest->end, store->end);
     store->synced = store->end;
+    if (!r.clean && !*blank)
+        log_warning(store->log, "the last stop was not clean, so the stored messages are marked as redelivered");
     if (!r.clean)
         recovery_flag_delivered(store, true);
     return true;

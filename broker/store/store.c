@@ -152,6 +152,7 @@ struct store_status store_status(const struct store *store)
         .disk_bytes = segments_file_bytes(&store->segments) + segments_file_bytes(&store->spares) + checkpoints,
         .cached_bytes = cache_bytes(store),
         .reserve_bytes = 3 * store->segment_bytes + checkpoints,
+        .syncs = commit_latencies(store->commit),
         .failing = commit_failing(store->commit),
     };
 }

@@ -115,7 +115,8 @@ static void delete_vhost(struct bench *b)
 
 static void bench_open(struct bench *b)
 {
-    *b = (struct bench){.dir = "/tmp/warren-router-XXXXXX", .log = {stderr, LOG_LEVEL_NONE}, .loop = loop_new()};
+    *b = (struct bench){
+        .dir = "/tmp/warren-router-XXXXXX", .log = {stderr, .level = LOG_LEVEL_NONE}, .loop = loop_new()};
     ck_assert_ptr_nonnull(mkdtemp(b->dir));
     (void)snprintf(b->path, sizeof b->path, "%s/tables", b->dir);
     struct error error;

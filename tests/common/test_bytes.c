@@ -112,7 +112,7 @@ START_TEST(a_log_line_cannot_be_forged)
 {
     char *text = NULL;
     size_t size = 0;
-    struct log log = {open_memstream(&text, &size), LOG_LEVEL_INFO};
+    struct log log = {open_memstream(&text, &size), .level = LOG_LEVEL_INFO};
     log_debug(&log, "hidden");
     log_warning(&log, "queue '%s'", "\xc3\xa9\n\x1b[2J\xc2\x9b%s");
     ck_assert_int_eq(fclose(log.file), 0);

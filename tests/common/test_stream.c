@@ -83,7 +83,7 @@ static void on_end(void *owner, const char *why)
     (void)snprintf(end->why, sizeof end->why, "%s", why);
 }
 
-static const struct stream_ops ops = {on_ready, on_data, on_drain, on_end};
+static const struct stream_ops ops = {on_ready, on_data, on_drain, .on_end = on_end};
 
 static void on_accept(void *owner, struct stream *stream)
 {

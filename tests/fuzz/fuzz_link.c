@@ -165,7 +165,7 @@ static void run_node(const char *dir, int kind, struct slice input)
 {
     struct loop *loop = loop_new();
     struct net *net = net_new(loop);
-    struct log log = {stderr, LOG_LEVEL_NONE};
+    struct log log = {stderr, .level = LOG_LEVEL_NONE};
     struct error error;
     struct cluster *cluster = cluster_open(
         &(struct cluster_config){.loop = loop, .net = net, .log = &log, .data_dir = dir, .name = "n@self"}, &error);

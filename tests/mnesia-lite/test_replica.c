@@ -218,7 +218,8 @@ static struct lab *lab_new(const char *kinds)
     vfs->xSetSystemCall(vfs, "pwrite", (sqlite3_syscall_ptr)faulty_pwrite);
     vfs->xSetSystemCall(vfs, "pwrite64", (sqlite3_syscall_ptr)faulty_pwrite);
     struct lab *lab = xmalloc(sizeof *lab);
-    *lab = (struct lab){.loop = loop_new(), .log = {stderr, LOG_LEVEL_NONE}, .directory = "/tmp/warren-tables-XXXXXX"};
+    *lab = (struct lab){
+        .loop = loop_new(), .log = {stderr, .level = LOG_LEVEL_NONE}, .directory = "/tmp/warren-tables-XXXXXX"};
     ck_assert_ptr_nonnull(mkdtemp(lab->directory));
     for (size_t i = 0; i < HOSTS; i++) {
         lab->hosts[i] = (struct host){.lab = lab, .node = i + 1, .may_vote = true};

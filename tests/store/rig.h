@@ -47,7 +47,7 @@ static inline void rig_init(struct rig *rig, uint64_t seed, size_t segment_bytes
     *rig = (struct rig){.seed = seed, .disk = fake_disk_new(seed)};
     fake_loop_init(&rig->loop, seed);
     rig->options = (struct store_options){"fake", segment_bytes, cache_bytes, fake_disk_interface(rig->disk)};
-    rig->log = (struct log){open_memstream(&rig->logged, &rig->logged_bytes), LOG_LEVEL_INFO};
+    rig->log = (struct log){open_memstream(&rig->logged, &rig->logged_bytes), .level = LOG_LEVEL_INFO};
     ASSERT(rig->log.file);
 }
 

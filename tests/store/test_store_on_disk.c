@@ -17,7 +17,7 @@ struct site {
 
 static void open_site(struct site *site, const char *directory)
 {
-    *site = (struct site){.loop = loop_new(), .log = {stderr, LOG_LEVEL_WARNING}};
+    *site = (struct site){.loop = loop_new(), .log = {stderr, .level = LOG_LEVEL_WARNING}};
     struct store_options options = {.directory = directory, .segment_bytes = 1 << 20, .cache_bytes = 1 << 20};
     struct error error;
     site->store = store_open(site->loop, &site->log, &options, &error);
@@ -94,7 +94,7 @@ END_TEST
 START_TEST(a_directory_that_cannot_be_made_is_named)
 {
     struct loop *loop = loop_new();
-    struct log log = {stderr, LOG_LEVEL_NONE};
+    struct log log = {stderr, .level = LOG_LEVEL_NONE};
     struct error error;
     ck_assert_ptr_null(store_open(loop, &log, &(struct store_options){.directory = "/dev/null/store"}, &error));
     ck_assert_str_eq(error.text, "cannot open the message store in /dev/null/store: Not a directory");

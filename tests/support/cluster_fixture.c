@@ -97,7 +97,7 @@ static void close_relay(struct bed_node *node)
 struct bed *bed_new(void)
 {
     struct bed *bed = xcalloc(1, sizeof *bed);
-    bed->log = (struct log){stderr, getenv("BED_LOG") ? LOG_LEVEL_DEBUG : LOG_LEVEL_NONE};
+    bed->log = (struct log){stderr, .level = getenv("BED_LOG") ? LOG_LEVEL_DEBUG : LOG_LEVEL_NONE};
     (void)snprintf(bed->dir, sizeof bed->dir, "/tmp/warren-bed-XXXXXX");
     ck_assert_ptr_nonnull(mkdtemp(bed->dir));
     bed->loop = loop_new();

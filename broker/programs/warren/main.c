@@ -68,12 +68,8 @@ static bool run(const struct settings *settings, struct error *error)
         return error_set(error, 0, "the system refuses to make an event loop");
     struct node *node = node_open(loop, settings, error);
     bool ok = node && serve(node, error);
-    if (node) {
-        struct log log = node->log;
+    if (node)
         node_free(node);
-        if (ok)
-            log_info(&log, "stopped");
-    }
     loop_free(loop);
     return ok;
 }

@@ -40,6 +40,7 @@ struct channel {
 
 struct mock {
     struct log log;
+    struct client_logs logs;
     struct amqp_options options;
     struct list connections;
     struct stream stream;
@@ -145,6 +146,15 @@ void session_open(struct session *session, struct slice vhost)
     session->options.ops->on_open(session->options.owner, NULL);
 }
 
+struct slice session_vhost(UNUSED const struct session *session)
+{
+    return SLICE("/");
+}
+
+void session_note_octets(UNUSED struct session *session, UNUSED uint64_t received, UNUSED uint64_t sent)
+{
+}
+
 void session_close(struct session *session)
 {
     ASSERT(session->open);
@@ -179,6 +189,10 @@ struct channel *channel_new(struct session *session, uint16_t number, const stru
     *channel = (struct channel){.session = session, .ops = ops, .owner = owner, .number = number};
     list_push(&session->channels, &channel->link);
     return channel;
+}
+
+void channel_note_oversized(UNUSED struct channel *channel)
+{
 }
 
 void channel_close(struct channel *channel)
@@ -377,9 +391,9 @@ static inline void mock_congest(struct mock *mock, bool congested)
 
 static inline void mock_init(struct mock *mock)
 {
-    *mock = (struct mock){.log = {stderr, LOG_LEVEL_NONE}};
+    *mock = (struct mock){.log = {stderr, .level = LOG_LEVEL_NONE}};
     mock->options = (struct amqp_options){.loop = loop_new(),
-                                          .log = &mock->log,
+                                          .logs = &mock->logs,
                                           .sessions = (struct sessions *)mock,
                                           .logins = (struct logins *)mock,
                                           .cluster_name = "mock",
@@ -389,6 +403,7 @@ static inline void mock_init(struct mock *mock)
                                           .frame_max = MOCK_FRAME_MAX,
                                           .max_message_bytes = MOCK_MAX_MESSAGE_BYTES,
                                           .handshake_timeout_ms = 600000};
+    client_logs_init(&mock->logs, &mock->log, mock->options.loop, LOG_LEVEL_NONE);
     list_init(&mock->connections);
     list_init(&mock->session.channels);
     connection_accept(&mock->options, &mock->connections, &mock->stream, NULL);
