@@ -16,6 +16,7 @@ const struct operation_group *operation_groups(void)
         {"Policies", policy_operations},
         {"Parameters", parameter_operations},
         {"Queues", queue_operations},
+        {"Messages", message_operations},
         {"Slaves", slave_operations},
         {"Masters", move_operations},
         {"Exchanges and bindings", topology_operations},

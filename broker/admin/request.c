@@ -323,6 +323,8 @@ static void on_forwarded(struct rpc_call *call, const struct error *error, struc
     struct admin_answer answer;
     struct error room;
     json_t *envelope = envelope_read_answer(reply, &answer, &room);
+    json_decref(request->result);
+    request->result = json_incref(answer.result);
     if (answer.error)
         request_fail(request, answer.error);
     else

@@ -103,7 +103,8 @@ void request_gather(struct request *request, uint64_t patience_ms, operation_ste
 /* As request_gather, with another operation. Takes the arguments. */
 void request_broadcast(struct request *request, const char *operation, json_t *arguments, uint64_t patience_ms,
                        operation_step *next);
-/* Runs an operation on another member, taking the arguments. It also goes on if the link closes before the answer. */
+/* Runs an operation on another member, taking the arguments, and sets `result` to its result. It also goes on, with
+ * `result` as it was, if the link closes before the answer. */
 void request_forward(struct request *request, uint64_t node, const char *operation, json_t *arguments,
                      operation_step *next);
 /* Returns the cluster_op to pass to a function of lifecycle.h. From here on the request outlives the broker. */
