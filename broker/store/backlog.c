@@ -36,6 +36,11 @@ struct backlog *backlog_open(struct store *store, struct backlog_key key, void (
     return backlog;
 }
 
+void backlog_set_lasting(struct backlog *backlog)
+{
+    backlog->lasting = true;
+}
+
 void backlog_close(struct backlog *backlog)
 {
     backlog->opened = backlog->waiting = false;
@@ -104,6 +109,7 @@ void backlog_free(struct backlog *backlog)
     arrivals_deinit(&backlog->arrivals);
     map_remove(&store->backlogs, key_bytes(&backlog->key));
     idmap_deinit(&backlog->pages);
+    idmap_deinit(&backlog->shelves);
     ranges_deinit(&backlog->live);
     ranges_deinit(&backlog->ready);
     ranges_deinit(&backlog->removed);
@@ -337,6 +343,8 @@ bool backlog_mark(struct backlog *backlog, uint64_t first, uint64_t last, uint8_
         }
         if (page_is_in(page, POOL_LEAVING))
             page_move(page, POOL_BARE); /* The index that is being written is out of date. */
+        page->unchanged = false;
+        shelf_put(page);
     }
     return logged;
 }
@@ -344,7 +352,8 @@ bool backlog_mark(struct backlog *backlog, uint64_t first, uint64_t last, uint8_
 void backlog_count_delivery(struct backlog *backlog, uint64_t first, uint64_t last)
 {
     struct store *store = backlog->store;
-    if (backlog_mark(backlog, first, last, 1) && store->records.bytes.size < MAX_WAITING_RECORD_BYTES) {
+    if (!backlog->lasting && backlog_mark(backlog, first, last, 1) &&
+        store->records.bytes.size < MAX_WAITING_RECORD_BYTES) {
         records_count(&store->records, backlog, first, last);
         store_wake(store);
     }

@@ -20,6 +20,8 @@ struct backlog_key {
  * when a read that gave ENTRY_LOADING is worth repeating, and when damage is found. Opening an open backlog only
  * replaces the callback. */
 struct backlog *backlog_open(struct store *store, struct backlog_key key, void (*on_loaded)(void *owner), void *owner);
+/* Says that its entries stay long and are never counted as delivered, so compaction should seldom move them. */
+void backlog_set_lasting(struct backlog *backlog);
 /* Ends the callback. What is stored stays, and may be opened again. */
 void backlog_close(struct backlog *backlog);
 /* Removes every entry and frees the backlog. */
@@ -46,6 +48,12 @@ MUST_USE enum entry_read backlog_peek(struct backlog *backlog, struct entry *out
 MUST_USE enum entry_read backlog_read(struct backlog *backlog, uint64_t id, struct entry *out);
 /* As backlog_read, for a reader that jumps about: it does not read ahead. */
 MUST_USE enum entry_read backlog_pick(struct backlog *backlog, uint64_t id, struct entry *out);
+
+/* An entry's id, deadline and weight, without reading its message. */
+MUST_USE enum entry_read backlog_describe(struct backlog *backlog, uint64_t id, struct entry *out);
+/* The id after the fewest entries that weigh so much, counted from `id`, which starts a lane. It may stop short at an
+ * index that is on disk, and `on_loaded` then follows. */
+uint64_t backlog_skip(struct backlog *backlog, uint64_t id, uint64_t weight);
 
 /* Each of these passes over ids in the range that are in the wrong state or not live. */
 /* Makes ready entries held. */

@@ -129,11 +129,32 @@ static void trim_fresh(struct store *store)
     }
 }
 
+/* Gives up the slots for the index that is on disk. The page may be freed. */
+static void leave(struct page *page)
+{
+    if (page_empty(page)) {
+        page_free(page);
+        return;
+    }
+    struct index *index = page_describe(page, page->leaving_place, page->leaving_size);
+    index->redelivered = page->unchanged && page->all_redelivered;
+    page_install_index(page, index);
+    shelf_put(page);
+}
+
+static bool may_leave_at_once(const struct page *page)
+{
+    return page_empty(page) || (page->unchanged && !page->chore);
+}
+
 void cache_trim(struct store *store)
 {
     trim_loaded(&store->pools[POOL_LOADED]);
     trim_fresh(store);
-    if (store->pools[POOL_BARE].bytes > store->pools[POOL_BARE].limit)
+    struct pool *bare = &store->pools[POOL_BARE];
+    while (bare->bytes > bare->limit && may_leave_at_once(pool_oldest(bare)))
+        leave(pool_oldest(bare));
+    if (bare->bytes > bare->limit)
         store_hurry(store);
 }
 
@@ -165,8 +186,8 @@ void cache_seal(struct store *store, struct frame *frame)
     for (struct list *link = bare->pages.next; link != &bare->pages && bare->bytes > target;) {
         struct page *page = CONTAINER_OF(link, struct page, pool_link);
         link = link->next;
-        if (page_empty(page))
-            page_free(page);
+        if (may_leave_at_once(page))
+            leave(page);
         else if (!page->index && !page->chore)
             write_index(page, frame, &scratch);
     }
@@ -181,12 +202,8 @@ void cache_seal(struct store *store, struct frame *frame)
 
 void cache_synced(struct store *store)
 {
-    for (struct page *page; (page = pool_oldest(&store->pools[POOL_LEAVING]));) {
-        if (page_empty(page))
-            page_free(page);
-        else
-            page_install_index(page, page_describe(page, page->leaving_place, page->leaving_size));
-    }
+    for (struct page *page; (page = pool_oldest(&store->pools[POOL_LEAVING]));)
+        leave(page);
     struct list draining;
     list_init(&draining);
     list_splice(&draining, &store->pools[POOL_DRAINING].pages);

@@ -10,23 +10,28 @@ const char *checkpoint_name(unsigned copy)
 
 static void count_use(void *owner, struct use use)
 {
-    struct segment *segment = segments_find(owner, use.place);
-    if (segment)
-        segment->used_bytes += use.bytes;
+    const struct backlog *backlog = owner;
+    struct segment *segment = segments_find(&backlog->store->segments, use.place);
+    if (!segment)
+        return;
+    segment->used_bytes += use.bytes;
+    segment->lasting_bytes += backlog->lasting ? use.bytes : 0;
+}
+
+static void describe_page(void *records, const struct page *page)
+{
+    page_each_use(page, count_use, page->backlog);
+    if (page->index)
+        records_index(records, page, page->index);
+    struct bits logged = bits_and(page->resident, page->logged);
+    records_slots(records, page, &logged);
 }
 
 static void describe_backlog(struct backlog *backlog, struct records *records)
 {
     if (backlog->damaged)
         records_damage(records, backlog);
-    size_t position = 0;
-    for (const struct page *page; (page = idmap_next(&backlog->pages, &position));) {
-        page_each_use(page, count_use, &backlog->store->segments);
-        if (page->index)
-            records_index(records, page, page->index);
-        struct bits logged = bits_and(page->resident, page->logged);
-        records_slots(records, page, &logged);
-    }
+    shelf_each_page(backlog, describe_page, records);
 }
 
 void checkpoint_take(struct store *store, struct checkpoint_head head, struct frame *out)
@@ -38,7 +43,7 @@ void checkpoint_take(struct store *store, struct checkpoint_head head, struct fr
     size_t damaged = buf_open_length(&records.bytes);
     for (size_t i = 0; i < store->segments.count; i++) {
         struct segment *segment = &store->segments.items[i];
-        segment->used_bytes = 0;
+        segment->used_bytes = segment->lasting_bytes = 0;
         if (segment->damaged)
             buf_u64(&records.bytes, segment->base);
     }

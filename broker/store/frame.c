@@ -131,7 +131,8 @@ static int read_into(struct file *file, uint64_t offset, uint64_t size, struct b
 int frame_read_records(struct file *file, uint64_t offset, uint64_t salt, const struct frame_header *header,
                        struct buf *out)
 {
-    if (header->version != FRAME_VERSION || header->shard != SHARD || header->body_bytes > file->bytes)
+    if (!header->version || header->version > FRAME_VERSION || header->shard != SHARD ||
+        header->body_bytes > file->bytes)
         return FILE_CORRUPT;
     int status = read_into(file, offset + FRAME_HEADER_BYTES + header->body_bytes, header->record_bytes, out);
     if (!status && checksum(buf_slice(out), salt, header->position) != header->record_checksum)

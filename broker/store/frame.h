@@ -10,7 +10,7 @@
 #include "common/blob.h"
 #include "common/buf.h"
 
-enum { FRAME_VERSION = 1, FRAME_HEADER_BYTES = 56, BODY_HEADER_BYTES = 12 };
+enum { FRAME_VERSION = 2, FRAME_HEADER_BYTES = 56, BODY_HEADER_BYTES = 12 };
 
 struct frame_header {
     uint16_t version, shard;

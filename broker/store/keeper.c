@@ -14,6 +14,7 @@ enum {
     MAX_SPARES = SEGMENTS_PER_CHECKPOINT + 2,
     SPARE_TICKS = 30,             /* Spares are deleted when the log has not grown by a segment for this long. */
     MOVED_SEGMENTS_PER_ROUND = 2, /* One round of compaction writes about this much. */
+    TRIFLE = 256,                 /* Less than this part of a segment is not worth sparing it for. */
 };
 
 struct keeper {
@@ -127,28 +128,64 @@ static void free_segments(struct keeper *keeper)
     store->segments.count = kept;
 }
 
+/* Moving a stream's messages out of one sparse segment would often just make another. So they move only when those of
+ * newer segments add half as many again. Each is then moved a few times in all, and few segments are spared. */
+static void spare_lasting_segments(struct store *store)
+{
+    uint64_t newer_bytes = 0;
+    size_t oldest_merged = store->segments.count;
+    for (size_t i = store->segments.count; i-- > 0;) {
+        const struct segment *segment = &store->segments.items[i];
+        if (!segment->emptying || !segment->lasting_bytes)
+            continue;
+        if (segment->lasting_bytes <= 2 * newer_bytes)
+            oldest_merged = i;
+        newer_bytes += segment->lasting_bytes;
+    }
+    for (size_t i = 0; i < oldest_merged; i++)
+        store->segments.items[i].emptying &= store->segments.items[i].lasting_bytes < store->segment_bytes / TRIFLE;
+}
+
 /* A segment must be sparse at two checkpoints running, which spares the one that a consumer is working through. */
 static bool choose_segments_to_empty(struct keeper *keeper)
 {
     struct store *store = keeper->store;
-    uint64_t moved = 0;
     for (size_t i = 0; i < store->segments.count && store->segments.items[i].base < keeper->newest_base; i++) {
         struct segment *segment = &store->segments.items[i];
         bool was_sparse = segment->sparse;
         segment->sparse = segment->base <= store->horizon && segment->used_bytes < (segment->end - segment->base) / 3;
-        segment->emptying = segment->sparse && was_sparse && moved < MOVED_SEGMENTS_PER_ROUND * store->segment_bytes;
+        segment->emptying = segment->sparse && was_sparse;
+        store->stale |= segment->sparse && !was_sparse;
+    }
+    spare_lasting_segments(store);
+    uint64_t moved = 0;
+    for (size_t i = 0; i < store->segments.count; i++) {
+        struct segment *segment = &store->segments.items[i];
+        store->stale |= segment->emptying;
+        segment->emptying &= moved < MOVED_SEGMENTS_PER_ROUND * store->segment_bytes;
         moved += segment->emptying ? segment->used_bytes : 0;
-        store->stale |= segment->sparse;
     }
     return moved > 0;
 }
 
-static void add_chore_if_emptying(void *owner, struct use use)
+/* The first ids of one backlog's pages that use a segment which is emptying. */
+struct movers {
+    const struct page *page;
+    struct ranges ids;
+};
+
+static void note_use(void *owner, struct use use)
 {
-    struct page *page = owner;
-    const struct segment *segment = segments_find(&page->backlog->store->segments, use.place);
+    struct movers *movers = owner;
+    const struct segment *segment = segments_find(&movers->page->backlog->store->segments, use.place);
     if (segment && segment->emptying)
-        reader_add_chore(page);
+        ranges_add(&movers->ids, movers->page->first_id, movers->page->first_id);
+}
+
+static void note_page(void *owner, const struct page *page)
+{
+    ((struct movers *)owner)->page = page;
+    page_each_use(page, note_use, owner);
 }
 
 static void compact(struct keeper *keeper)
@@ -162,9 +199,12 @@ static void compact(struct keeper *keeper)
         return;
     size_t backlogs = 0;
     for (struct backlog *backlog; (backlog = map_next(&store->backlogs, &backlogs));) {
-        size_t pages = 0;
-        for (struct page *page; (page = idmap_next(&backlog->pages, &pages));)
-            page_each_use(page, add_chore_if_emptying, page);
+        struct movers movers = {0};
+        shelf_each_page(backlog, note_page, &movers);
+        struct range run;
+        for (uint64_t from = 0; ranges_next(&movers.ids, from, &run); from = run.last + 1)
+            reader_add_chore(page_find(backlog, run.first));
+        ranges_deinit(&movers.ids);
     }
 }
 

@@ -25,6 +25,7 @@ void page_move(struct page *page, enum pool_kind kind)
     leave_pool(page);
     page->pool = &page->backlog->store->pools[kind];
     page->pool->bytes += page->bytes;
+    page->unchanged &= kind != POOL_FRESH;
     page->pooled_tick = (uint32_t)page->backlog->store->tick;
     list_push(&page->pool->pages, &page->pool_link);
 }
@@ -108,6 +109,8 @@ void page_each_use(const struct page *page, void (*each)(void *owner, struct use
     uint32_t count = find_uses(page, uses);
     for (uint32_t i = 0; i < count; i++)
         each(owner, uses[i]);
+    if (page->unchanged)
+        each(owner, (struct use){page->leaving_place, BODY_HEADER_BYTES + (uint64_t)page->leaving_size});
     const struct index *index = page->index;
     if (!index)
         return;
@@ -137,6 +140,7 @@ void page_install_index(struct page *page, struct index *index)
     ASSERT(!page->index && bits_empty(&page->unwritten));
     drop_slots(page);
     page->index = index;
+    page->unchanged = false;
     page->backlog->live_weight += index->weight;
     page->backlog->ready_weight += index->ready_weight;
 }

@@ -1,6 +1,6 @@
 /* Pages and their slots. These calls keep the backlog's weights and the pools' bytes, but not its sets of ids. */
 #pragma once
-#include "broker/store/state.h"
+#include "broker/store/shelf.h"
 
 enum { MESSAGE_OVERHEAD_BYTES = sizeof(struct blob) + 16 };
 
@@ -19,7 +19,8 @@ static inline struct page *page_find(struct backlog *backlog, uint64_t id)
         return backlog->recent;
     if (page_covers(backlog->tail, id))
         return backlog->tail;
-    return backlog->recent = idmap_get(&backlog->pages, id / PAGE_IDS);
+    struct page *page = idmap_get(&backlog->pages, id / PAGE_IDS);
+    return backlog->recent = page ? page : shelf_take(backlog, id);
 }
 
 static inline struct page *page_get(struct backlog *backlog, uint64_t id)

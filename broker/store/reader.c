@@ -234,6 +234,10 @@ static struct bits unpack_index(struct page *page, const struct piece *piece)
             slots[at].deliveries += index->marks[i].deliveries;
         }
     }
+    page->unchanged = bits_empty(&page->resident) && !index->mark_count;
+    page->all_redelivered = index->redelivered;
+    page->leaving_place = index->place;
+    page->leaving_size = index->size;
     page_widen(page, index->ids);
     bits_each(at, &index->ids) {
         slots[at].flags |= index->redelivered ? SLOT_REDELIVERED : 0U;
@@ -243,9 +247,9 @@ static struct bits unpack_index(struct page *page, const struct piece *piece)
     return (struct bits){0};
 }
 
-static bool must_move(const struct store *store, const struct slot *slot)
+static bool must_move(const struct store *store, uint64_t place)
 {
-    const struct segment *segment = slot->place ? segments_find(&store->segments, slot->place) : NULL;
+    const struct segment *segment = place ? segments_find(&store->segments, place) : NULL;
     return segment && segment->emptying && !commit_failing(store->commit);
 }
 
@@ -254,10 +258,12 @@ static bool must_move(const struct store *store, const struct slot *slot)
 static struct bits move_messages(struct page *page)
 {
     struct bits absent = {0};
+    page->unchanged &= !must_move(page->backlog->store, page->leaving_place);
     bits_each(at, &page->resident) {
         struct slot *slot = page_slot(page, at);
-        if (!must_move(page->backlog->store, slot))
+        if (!must_move(page->backlog->store, slot->place))
             continue;
+        page->unchanged = false;
         if (slot->message) {
             slot->place = 0;
             slot->flags |= SLOT_MOVED;
@@ -458,7 +464,7 @@ static void read_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
     for (unsigned pages = 0; pages < MAX_AHEAD_PAGES && room; pages++) {
         if (!ranges_next(ready_only ? &backlog->ready : &backlog->live, from, &run))
             return;
-        struct page *page = idmap_get(&backlog->pages, run.first / PAGE_IDS);
+        struct page *page = page_find(backlog, run.first);
         struct bits ids =
             bits_and(ready_only ? page->ready : page_live(page), bits_range(run.first % PAGE_IDS, BITS - 1));
         if (page_is_in(page, POOL_LOADED))

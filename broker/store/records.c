@@ -235,6 +235,7 @@ static void apply_index(struct backlog *backlog, struct cursor *c)
         else
             cursor_fail(c);
     }
+    shelf_put(page);
 }
 
 static void apply_range(struct backlog *backlog, enum record_type type, struct cursor *c)

@@ -5,10 +5,11 @@
 struct segment {
     uint64_t base, end;
     uint64_t file_bytes;
-    uint64_t used_bytes; /* What live entries needed at the last checkpoint. A shared body counts once for each. */
-    bool sparse;         /* Mostly unused at the last checkpoint. */
-    bool emptying;       /* Compaction is moving its entries. */
-    bool damaged;        /* Its file is never reused or deleted. */
+    uint64_t used_bytes;    /* What live entries needed at the last checkpoint. A shared body counts once for each. */
+    uint64_t lasting_bytes; /* The part of those that lasting backlogs needed. */
+    bool sparse;            /* Mostly unused at the last checkpoint. */
+    bool emptying;          /* Compaction is moving its entries. */
+    bool damaged;           /* Its file is never reused or deleted. */
 };
 
 /* In the order of their bases. A zeroed table is empty. Pointers last until a segment is added or taken. */

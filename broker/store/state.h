@@ -80,6 +80,9 @@ struct page {
     uint16_t base, capacity;
     bool chore;           /* Its index should be read, and its messages moved out of segments that are emptying. */
     uint32_t pooled_tick; /* When it entered its pool. */
+    /* The index that is being written; or if `unchanged`, the one that was read, which then need not be written again.
+     */
+    bool unchanged, all_redelivered;
     uint32_t leaving_size;
     uint64_t leaving_place;
     struct index *index;
@@ -99,6 +102,7 @@ struct backlog {
     uint64_t live_weight, ready_weight;
     struct arrivals arrivals;
     struct idmap pages;    /* By first id, divided by PAGE_IDS. */
+    struct idmap shelves;  /* The pages that are not among those. */
     struct ranges removed; /* Not yet in a batch. */
     struct backlog_key key;
     struct lookup *lookup; /* NULL unless it has a look-up index. */
@@ -110,7 +114,7 @@ struct backlog {
     bool turn_ready_only;
     uint32_t ahead_bytes;  /* Grows as it reads, and shrinks when what was read ahead goes unused. */
     uint32_t removed_tick; /* When an entry was last removed. */
-    bool opened, damaged;
+    bool opened, damaged, lasting;
     bool logged;  /* The log may know its key. */
     bool waiting; /* The owner was given ENTRY_LOADING. */
 };

@@ -488,11 +488,11 @@ START_TEST(a_newer_format_is_refused_untouched)
     struct rig rig;
     start(&rig);
     rig_close(&rig);
-    flip(&rig, "checkpoint.0", 5);
-    flip(&rig, "checkpoint.1", 5);
+    flip(&rig, "checkpoint.0", 4);
+    flip(&rig, "checkpoint.1", 4);
     uint64_t before = written(&rig);
     ck_assert(!rig_try_open(&rig));
-    ck_assert_ptr_nonnull(strstr(rig.error.text, "has format 3"));
+    ck_assert_ptr_nonnull(strstr(rig.error.text, "has format 514"));
     ck_assert_uint_eq(written(&rig), before);
     rig_deinit(&rig);
 }
