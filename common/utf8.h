@@ -18,5 +18,12 @@ static inline bool utf8_continues(uint8_t byte)
     return (byte & 0xC0) == 0x80;
 }
 
+/* Controls, which terminals obey, the separators of lines and paragraphs, and what changes the direction of text. */
+static inline bool utf8_unprintable(uint32_t point)
+{
+    return point < ' ' || (point >= 0x7f && point <= 0x9f) || (point >= 0x2028 && point <= 0x202e) ||
+           (point >= 0x2066 && point <= 0x2069);
+}
+
 /* In characters. */
 size_t utf8_length(struct slice text);

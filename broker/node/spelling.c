@@ -1,5 +1,7 @@
 #include "broker/node/spelling.h"
 
+#include "common/utf8.h"
+
 #include <ctype.h>
 
 size_t spelling_distance(struct slice a, struct slice b)
@@ -37,13 +39,16 @@ void spelling_consider(struct suggestion *suggestion, const char *known)
 
 void spelling_put_visible(struct buf *out, struct slice text)
 {
-    for (size_t i = 0; i < text.size; i++) {
-        uint8_t byte = text.data[i];
-        if (byte == '\t' || byte == '\n')
-            buf_put(out, byte == '\t' ? SLICE("\\t") : SLICE("\\n"));
-        else if (iscntrl(byte))
-            buf_printf(out, "\\x%02x", byte);
+    for (size_t at = 0, size; at < text.size; at += max_u64(size, 1)) {
+        uint32_t point;
+        size = utf8_first(slice_of(text.data + at, text.size - at), &point);
+        if (!size)
+            buf_printf(out, "\\x%02x", text.data[at]);
+        else if (point == '\t' || point == '\n')
+            buf_put(out, point == '\t' ? SLICE("\\t") : SLICE("\\n"));
+        else if (utf8_unprintable(point))
+            buf_printf(out, size > 1 ? "\\u%04x" : "\\x%02x", point);
         else
-            buf_u8(out, byte);
+            buf_put(out, slice_of(text.data + at, size));
     }
 }
