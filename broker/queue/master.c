@@ -1,6 +1,5 @@
 /* A master's life, and what changes its entries: publishing, purging and deleting. */
 #include "broker/queue/master_state.h"
-#include "broker/store/tables.h"
 
 #include <inttypes.h>
 
@@ -8,8 +7,6 @@ enum {
     PASS_BYTES = 4 << 20,
     PROMPT_TTL_MS = 100,
     ASYNC_FLUSH_BYTES = 16 << 20, /* Under `confirm-flush: async`, one publish in so many bytes waits for the disk. */
-    DELETION_GRACE_MS = 5000,     /* For the handle that asked to commit the deletion itself. */
-    DELETION_RETRY_MS = 100,
 };
 
 /* What mirror_note keeps of a refusal. */
@@ -68,6 +65,7 @@ void queue_free(struct queue *queue, bool stopping)
     task_cancel(&queue->work);
     timer_stop(&queue->expiry);
     timer_stop(&queue->lease);
+    timer_stop(&queue->relief);
     mnesia_abandon(&queue->deletion);
     list_remove(&queue->roll_call);
     ring_deinit(&queue->getters);
@@ -97,11 +95,22 @@ void queue_work_soon(struct queue *queue)
         loop_defer(queue->loop, &queue->work, run_work);
 }
 
+static void work_next_pass(struct queue *queue)
+{
+    task_cancel(&queue->work);
+    loop_yield(queue->loop, &queue->work, run_work);
+}
+
 void queue_work(struct queue *queue)
 {
-    if (UNLIKELY(queue->gathering || queue->sealed))
-        return;
     queue->budget_bytes = PASS_BYTES;
+    if (UNLIKELY(queue->gathering || queue->sealed)) {
+        if (queue->lingering)
+            queue_linger(queue);
+        if (queue->budget_bytes <= 0)
+            work_next_pass(queue);
+        return;
+    }
     queue_deliver(queue);
     bool unfinished = queue->budget_bytes <= 0;
     queue->budget_bytes = PASS_BYTES;
@@ -112,14 +121,14 @@ void queue_work(struct queue *queue)
     if (UNLIKELY(queue->letters))
         letters_send(queue);
     queue_meter_lengths(queue, queue_lengths(queue));
-    if (UNLIKELY(unfinished || queue->budget_bytes <= 0)) {
-        task_cancel(&queue->work);
-        loop_yield(queue->loop, &queue->work, run_work);
-    }
+    if (UNLIKELY(unfinished || queue->budget_bytes <= 0))
+        work_next_pass(queue);
 }
 
 void queue_progressed(struct queue *queue)
 {
+    if (UNLIKELY(queue->heir))
+        queue_seek_relief(queue); /* The slaves may have changed. */
     list_each(link, &queue->attachments) {
         struct attachment *attachment = CONTAINER_OF(link, struct attachment, link);
         if (attachment->waits.count)
@@ -149,40 +158,12 @@ void queue_return(struct queue *queue, struct range ids, bool seen)
     queue_work_soon(queue);
 }
 
-static void on_deletion(struct mnesia_call *call, enum mnesia_result result);
-
-static void commit_deletion(struct timer *timer)
-{
-    struct queue *queue = CONTAINER_OF(timer, struct queue, lease);
-    struct mnesia_txn *txn = mnesia_txn_new();
-    mnesia_guard_version(txn, TABLE_QUEUES, queue->handle->key, group_version(queue->group));
-    mnesia_delete(txn, TABLE_QUEUES, queue->handle->key);
-    queue->deletion.done = on_deletion;
-    mnesia_submit(cluster_db(queues_of(queue)->options.cluster), txn, MNESIA_WAIT_HERE, &queue->deletion);
-}
-
-/* Success frees the queue first, so this is a failure. */
-static void on_deletion(struct mnesia_call *call, UNUSED enum mnesia_result result)
-{
-    struct queue *queue = CONTAINER_OF(call, struct queue, deletion);
-    timer_start(queue->loop, &queue->lease, DELETION_RETRY_MS, commit_deletion);
-}
-
-/* Ops that come from now on stay with their handles, which send them again if another master takes over first. */
-static void seal(struct queue *queue, bool awaited)
-{
-    if (queue->sealed)
-        return;
-    queue->sealed = true;
-    timer_start(queue->loop, &queue->lease, awaited ? DELETION_GRACE_MS : 0, commit_deletion);
-}
-
 static void on_lease_ended(struct timer *timer)
 {
     struct queue *queue = CONTAINER_OF(timer, struct queue, lease);
     log_gated(&queues_of(queue)->events, LOG_LEVEL_INFO, "%s has expired unused, with %" PRIu64 " messages",
               queues_title(queues_of(queue), queue->handle), queue_lengths(queue).ready);
-    seal(queue, false);
+    queue_seal(queue, false);
 }
 
 void queue_review_use(struct queue *queue, bool awaited)
@@ -190,7 +171,7 @@ void queue_review_use(struct queue *queue, bool awaited)
     if (queue->gathering || queue->sealed)
         return;
     if (!queue->taker_count && queue->handle->spec.auto_delete && mirror_used(queue->group))
-        seal(queue, awaited);
+        queue_seal(queue, awaited);
     else if (!queue->taker_count && queue->rules->expires_ms != RULE_NONE)
         timer_start(queue->loop, &queue->lease, queue->rules->expires_ms, on_lease_ended);
     else
@@ -286,7 +267,7 @@ enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob
             letters_add_refused(queue, message);
         return refuse(queue, origin, STAT_REFUSED_FULL);
     }
-    if (UNLIKELY(backlog_refuses(queue->backlog)))
+    if (UNLIKELY(backlog_refuses(queue->backlog)) && !queue_seek_relief(queue))
         return refuse(queue, origin, STAT_REFUSED_DISK);
     uint8_t lane = (uint8_t)(rules->max_priority - min_u64(decoded.priority, rules->max_priority));
     if (UNLIKELY(queue->delays))
@@ -315,6 +296,10 @@ struct answer queue_count(const struct queue *queue)
 
 void queue_answer(struct attachment *to, uint64_t number, enum verdict verdict)
 {
+    if (verdict == VERDICT_DOOMED && to->queue->lingering) {
+        ranges_add(&to->unanswered, number, number);
+        return;
+    }
     struct answer answer = queue_count(to->queue);
     answer.number = number;
     answer.verdict = (uint8_t)verdict;
@@ -345,7 +330,7 @@ static enum verdict judge_deletion(struct queue *queue, uint8_t flags)
         return VERDICT_NOT_EMPTY;
     if (!queue->sealed && (flags & OP_IF_UNUSED) && queue->taker_count)
         return VERDICT_IN_USE;
-    seal(queue, true);
+    queue_seal(queue, true);
     return VERDICT_DOOMED;
 }
 

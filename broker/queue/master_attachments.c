@@ -118,6 +118,8 @@ static void confirm(struct task *task)
         }
         if (state == TICKET_SYNCED && !mirror_reached(attachment->queue->group, wait.position, wait.synced))
             break;
+        if (state == TICKET_FAILED && queue_seek_relief(attachment->queue))
+            break;
         ring_pop(&attachment->waits);
         if (state == TICKET_FAILED)
             refuse_unstored(attachment, &wait);
@@ -203,6 +205,7 @@ void attachment_free(struct attachment *attachment)
     reset(attachment);
     list_remove(&attachment->link);
     ranges_deinit(&attachment->held);
+    ranges_deinit(&attachment->unanswered);
     free(attachment);
 }
 

@@ -34,6 +34,7 @@ struct attachment {
     uint64_t stored_count;       /* How many of its publishes became entries. */
     struct ring waits;
     struct ranges held;
+    struct ranges unanswered; /* Numbers of ops that wait for a lingering queue to end. */
     struct idmap takers;
     struct taker *recent;
     struct list link, severed, choked;
@@ -72,6 +73,7 @@ struct queue {
     bool durable;
     bool gathering; /* The roll call has not ended. */
     bool sealed;    /* It is about to be deleted, and acts on nothing more. */
+    bool lingering; /* It is sealed, and still sends its dead letters. */
     bool may_expire;
     bool awaits_removal; /* A removal may end a wait. */
 
@@ -89,6 +91,8 @@ struct queue {
     struct timer expiry;
     struct timer lease; /* Of x-expires, or once sealed, the next try at deletion. */
     struct mnesia_call deletion;
+    uint64_t heir;       /* The slave that was asked to take over from a failing disk, or zero. */
+    struct timer relief; /* Ends the wait for that, and then the pause before another. */
     struct list roll_call;
     uint64_t catching_up;    /* The slave that the log last named as behind, or zero. */
     struct letters *letters; /* NULL while there are none. */
@@ -128,6 +132,15 @@ void taker_review(struct taker *taker);
 /* How many ready entries the consumers could take now, counted no further than `enough`. */
 uint64_t queue_appetite(const struct queue *queue, uint64_t enough);
 void queue_deliver(struct queue *queue);
+
+/* master_end.c */
+/* Decides the queue's deletion. With `awaited`, a handle will commit that once it has its answer. */
+void queue_seal(struct queue *queue, bool awaited);
+/* The work of a lingering queue. */
+void queue_linger(struct queue *queue);
+/* Call when the disk has failed a publish. True if a slave is about to take over, in which case the publish should stay
+ * unconfirmed for its handle to send again. queue_progressed follows if that comes to nothing. */
+bool queue_seek_relief(struct queue *queue);
 
 /* master_figures.c */
 struct lengths queue_lengths(const struct queue *queue);

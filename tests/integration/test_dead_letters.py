@@ -4,9 +4,10 @@ import datetime
 
 import pytest
 from pika import spec
-from support.client import (Consumer, bodies, dead_letter_to, deaths, declare, declare_exchange, depth, drain, fill,
-                            get, numbered, publish, unique)
-from support.waiting import QUIET_S
+from support.bulk import consume_in_order, pour
+from support.client import (Consumer, bodies, dead_letter_to, deaths, declare, declare_exchange, depth, drain,
+                            exists, fill, get, numbered, publish, unique)
+from support.waiting import QUIET_S, eventually
 from support.wire import method
 
 
@@ -124,3 +125,28 @@ def test_reject_just_before_the_queue_ends_is_dead_lettered(site, ch, dial, endi
            "delete": spec.Queue.Delete(queue=queue)}[ending]
     wire.send(method(spec.Basic.Reject(1, requeue=False)), method(end))
     assert get(ch, graveyard).body == "a"
+
+
+@pytest.mark.parametrize("ending", ["cancel", "delete"])
+def test_the_end_of_a_queue_waits_for_more_dead_letters_than_it_sends_at_once(site, ch, dial, ending):
+    graveyard = site.queue()
+    queue = site.queue(dead_letter_to(graveyard), auto_delete=True)
+    pour(ch, queue, 100)
+    wire = dial(site.node, site.vhost).open()
+    wire.call(spec.Basic.Consume(queue=queue, consumer_tag="c"))
+    for _ in range(100):
+        wire.expect(spec.Basic.Deliver)
+        wire.content()
+    end = spec.Basic.Cancel("c") if ending == "cancel" else spec.Queue.Delete(queue=queue)
+    wire.send(method(spec.Basic.Nack(100, multiple=True, requeue=False)), method(end))
+    eventually(lambda: exists(ch, queue), False)
+    consume_in_order(ch, graveyard, 100)
+
+
+def test_a_full_target_delays_a_deletion_only_for_a_while(node, connect):
+    ch = connect(node)
+    queue = declare(ch, dead_letter_to(declare(ch, {"x-max-length": 0, "x-overflow": "reject-publish"})))
+    pour(ch, queue, 100)
+    ch.basic_nack(Consumer(ch, queue).take(100)[-1].tag, multiple=True, requeue=False)
+    ch.queue_delete(queue)
+    assert f"queue '{queue}' in vhost '/' is deleted with dead letters" in node.log()

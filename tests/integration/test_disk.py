@@ -191,16 +191,29 @@ def test_failing_disk_of_a_slave_costs_its_publishers_nothing(trio, connect):
     consume_in_order(connect(queue.oldest), queue.name, 100)
 
 
-def test_failing_disk_of_a_master_nacks_until_it_works_again(trio, connect):
+@pytest.mark.parametrize("mode", [TRANSIENT, PERSISTENT])
+def test_failing_disk_of_a_master_hands_over_and_costs_its_publishers_nothing(lab, connect, mode):
+    trio = lab.cluster(3, {"store.cache_size": "2MB"})
+    mirror_everything(trio[0])
+    queue = Mirrored(trio, ch := connect(trio[0]))
+    with failing_writes(queue.master):
+        pour(ch, queue.name, 100, delivery_mode=mode)
+        expect_copies(queue.name, queue.oldest, queue.youngest)
+    wait_for_copies(trio, queue.name, 3)
+    consume_in_order(ch, queue.name, 100)
+    assert depth(ch, queue.name) == 0
+
+
+def test_failing_disks_of_all_copies_nack_until_they_work_again(trio, connect):
     mirror_everything(trio[0])
     queue = Mirrored(trio, ch := connect(trio[0]))
     publish(ch, queue.name, "before")
-    with failing_writes(queue.master):
+    with failing_writes(queue.master), failing_writes(queue.oldest), failing_writes(queue.youngest):
         assert not accepted(ch, queue.name, "during")
-        assert get(connect(queue.oldest), queue.name, auto_ack=True).body == "before"
     wait_until(lambda: accepted(ch, queue.name, "after"), "a confirm")
     wait_for_copies(trio, queue.name, 3)
-    assert bodies(drain(ch, queue.name))[-1] == "after"
+    first, *nacked, last = bodies(drain(ch, queue.name))
+    assert (first, last) == ("before", "after") and "before" not in nacked
 
 
 def damage(node, body):
