@@ -2,8 +2,8 @@
  * Each state is a bit, and every byte of the text advances them all at once. */
 #include "broker/filter/like.h"
 
-#include "broker/amqp/utf8.h"
 #include "common/cursor.h"
+#include "common/utf8.h"
 
 #include <stdlib.h>
 

@@ -4,9 +4,9 @@
  *
  * After the first mistake every token reads as the end, so the descent unwinds without checks of its own. */
 #include "broker/amqp/reply.h"
-#include "broker/amqp/utf8.h"
 #include "broker/filter/expression.h"
 #include "broker/filter/token.h"
+#include "common/utf8.h"
 
 #include <math.h>
 

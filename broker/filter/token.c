@@ -1,6 +1,6 @@
 #include "broker/filter/token.h"
 
-#include "broker/amqp/utf8.h"
+#include "common/utf8.h"
 
 #include <ctype.h>
 #include <strings.h>

@@ -8,7 +8,7 @@
  *   level 2: 33 s --> level 1: 2 s --> level 0: 128 ms --> near, sorted --> letters --> the bound queues
  *
  * So lanes are only read from the head, which the store pages well, and all that a new master needs is in the entries.
- * Messages with equal delays take the same path, which keeps them in order. */
+ * Messages with equal delays take the same path, which keeps them in order. Late ones take a shorter one. */
 #include "broker/amqp/properties.h"
 #include "broker/queue/delay.h"
 #include "broker/queue/master_state.h"
@@ -104,7 +104,7 @@ void delays_admit(struct delays *delays, const struct message *message, struct e
     while (delay_ms + 1 >= (SLOTS - 1) * slot_ms(level))
         level++;
     /* The message may have come after this pass read the clock, and each reading drops up to a millisecond. */
-    entry->deadline_ms = loop_wall_ms(loop) + 2 + delay_ms;
+    entry->deadline_ms = loop_wall_ms(loop) + loop_pass_age_ms(loop) + 2 + delay_ms;
     entry->persistent = delays->queue->durable;
     place(delays, level, entry);
 }
@@ -158,6 +158,7 @@ static bool move(struct delays *delays, const struct entry *entry, unsigned leve
     delays->making.bytes += cost(copy.message);
     delays->making.ticket = max_u64(delays->making.ticket, backlog_add(queue->backlog, &copy));
     mirror_add(queue->group, &copy, (struct origin){0});
+    queue_work_soon(queue); /* Its new lane may be the next to wake. */
     if (mirror_has_slaves(queue->group)) {
         backlog_hold(queue->backlog, entry->id, entry->id);
         ranges_add(&delays->making.ids, entry->id, entry->id);

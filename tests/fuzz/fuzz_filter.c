@@ -2,8 +2,8 @@
  * the expression, and a condition and its negation never both hold. */
 #include "broker/amqp/properties.h"
 #include "broker/amqp/table.h"
-#include "broker/amqp/utf8.h"
 #include "broker/filter/filter.h"
+#include "common/utf8.h"
 
 static bool passes(struct slice arguments, const struct message *message, struct error *error)
 {

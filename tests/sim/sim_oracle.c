@@ -202,6 +202,8 @@ static struct life *new_life(const struct mnesia_record *record)
 static void on_row(UNUSED struct mnesia_subscriber *subscriber, const struct mnesia_record *before,
                    const struct mnesia_record *after)
 {
+    if (!(after ? after : before)->key.data[0])
+        return; /* The hidden queue of a delayed exchange. */
     struct life *life = find_life((after ? after : before)->created);
     if (!after) {
         on_deleted(life);

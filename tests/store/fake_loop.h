@@ -37,6 +37,11 @@ uint64_t loop_now_ms(struct loop *loop)
     return loop->now_ms + 1;
 }
 
+uint64_t loop_pass_age_ms(UNUSED struct loop *loop)
+{
+    return 0;
+}
+
 uint64_t loop_wall_ms(struct loop *loop)
 {
     return loop->now_ms + UINT64_C(1700000000000);
