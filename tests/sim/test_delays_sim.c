@@ -2,6 +2,7 @@
 #include "broker/amqp/properties.h"
 #include "broker/amqp/table.h"
 #include "broker/queue/state.h"
+#include "broker/store/backlog.h"
 #include "tests/sim/fake_process.h"
 #include "tests/support/suite.h"
 
@@ -255,5 +256,38 @@ START_TEST(faults_lose_no_confirmed_message)
     suite_run_seeds(6, lose_nothing);
 }
 
+static uint64_t stored_on(const struct sim_node *node)
+{
+    return backlog_live(group_backlog(delays_on(node)->group))->count;
+}
+
+/* The second master has the moved entries, and dies when the last slave has compared ids and fetched nothing yet. */
+START_TEST(a_slave_that_missed_a_move_can_still_take_over)
+{
+    struct placement row;
+    begin(1, 3);
+    stop_reading();
+    group_placement(delays_on(sim.nodes)->group, &row);
+    struct sim_node *oldest = &sim.nodes[row.copies[1].node == sim.nodes[1].id ? 1 : 2];
+    struct sim_node *youngest = &sim.nodes[oldest == &sim.nodes[1] ? 2 : 1];
+    run_until_entries_move();
+    sim_run_for(1800 * MS);
+    for (int i = 0; i < 10; i++)
+        publish(sim.nodes, 4000);
+    sim_run_for(100 * MS);
+    sim_set_cut(sim.nodes, youngest);
+    sim_run_for(300 * MS);
+    sim_node_crash(sim.nodes, true);
+    for (uint64_t end_us = sim.now_us + 5 * SECOND; stored_on(youngest) == run.count; sim_run_for(20))
+        ck_assert_uint_lt(sim.now_us, end_us);
+    sim_set_cut(oldest, youngest);
+    sim_node_crash(oldest, true);
+    sim_heal_all();
+    sim_settle();
+    ck_assert_ptr_eq(master(), youngest);
+    read_on(youngest);
+    finish();
+}
+
 SUITE("delays", delays_from_a_millisecond_to_ten_years_end_on_time, equal_delays_keep_their_order_across_outages,
-      faults_lose_no_confirmed_message)
+      faults_lose_no_confirmed_message, a_slave_that_missed_a_move_can_still_take_over)
