@@ -41,13 +41,6 @@ static void put_time(struct buf *line)
     buf_printf(line, "%.*s.%03ldZ", (int)size, text, now.tv_nsec / 1000000);
 }
 
-/* Controls, which terminals obey, the separators of lines and paragraphs, and what changes the direction of text. */
-static bool unprintable(uint32_t point)
-{
-    return point < ' ' || (point >= 0x7f && point <= 0x9f) || (point >= 0x2028 && point <= 0x202e) ||
-           (point >= 0x2066 && point <= 0x2069);
-}
-
 static void put_escaped(struct buf *line, struct slice text, bool json)
 {
     size_t at = 0;
@@ -56,7 +49,7 @@ static void put_escaped(struct buf *line, struct slice text, bool json)
         size_t size = utf8_first(slice_of(text.data + at, text.size - at), &point);
         if (!size)
             buf_printf(line, json ? "\\\\x%02x" : "\\x%02x", text.data[at]);
-        else if (unprintable(point))
+        else if (utf8_unprintable(point))
             buf_printf(line, json || size > 1 ? "\\u%04x" : "\\x%02x", point);
         else if (json && (point == '"' || point == '\\'))
             buf_printf(line, "\\%c", (int)point);

@@ -58,7 +58,7 @@ static void make_room(struct arrivals *arrivals, const struct ranges *live, uint
 
 void arrivals_mark(struct arrivals *arrivals, const struct ranges *live, struct arrival entry)
 {
-    if (live->count == 1 || !arrivals->last.id) {
+    if ((live->count == 1 && ranges_contain(live, entry.id)) || !arrivals->last.id) {
         arrivals_deinit(arrivals);
         arrivals->last = entry;
         return;

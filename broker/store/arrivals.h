@@ -29,7 +29,7 @@ static inline bool arrival_covers(struct arrival mark, struct arrival entry)
 /* The slow half of arrivals_note. */
 void arrivals_mark(struct arrivals *arrivals, const struct ranges *live, struct arrival entry);
 
-/* Call once the entry is among the live ones. */
+/* Call once the entry is among the live ones, or with a mark that was stored. */
 static inline void arrivals_note(struct arrivals *arrivals, const struct ranges *live, struct arrival entry)
 {
     if (UNLIKELY(!arrival_covers(arrivals->last, entry)))

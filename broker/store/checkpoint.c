@@ -32,6 +32,8 @@ static void describe_backlog(struct backlog *backlog, struct records *records)
     if (backlog->damaged)
         records_damage(records, backlog);
     shelf_each_page(backlog, describe_page, records);
+    if (records->selected == backlog) /* Some of it is stored. */
+        records_arrivals(records, backlog);
 }
 
 void checkpoint_take(struct store *store, struct checkpoint_head head, struct frame *out)

@@ -258,6 +258,8 @@ static void seal_page(struct commit *commit, struct page *page)
     }
     page->unwritten = (struct bits){0};
     page->logged = bits_or(page->logged, persistent);
+    if (!bits_empty(&persistent))
+        records_time(&store->records, loop_wall_ms(store->loop));
     records_slots(&store->records, page, &persistent);
 }
 

@@ -11,6 +11,8 @@ enum record_type {
     RECORD_DAMAGE,
     RECORD_DESTROY,
     RECORD_LOSS,
+    RECORD_TIME,
+    RECORD_ARRIVAL,
 };
 
 enum {
@@ -99,6 +101,26 @@ void records_loss(struct records *records, bool loss)
     buf_u8(&records->bytes, loss);
 }
 
+void records_time(struct records *records, uint64_t wall_ms)
+{
+    if (records->dated)
+        return;
+    records->dated = true;
+    buf_u8(&records->bytes, RECORD_TIME);
+    buf_u64(&records->bytes, wall_ms);
+}
+
+void records_arrivals(struct records *records, struct backlog *backlog)
+{
+    const struct arrivals *arrivals = &backlog->arrivals;
+    for (size_t i = 0; arrivals->last.id && i <= arrivals->count; i++) {
+        struct arrival mark = i < arrivals->count ? arrivals->earlier[i] : arrivals->last;
+        struct buf *out = begin(records, backlog, RECORD_ARRIVAL);
+        buf_u64(out, mark.id);
+        buf_u64(out, mark.wall_ms);
+    }
+}
+
 static void put_range(struct buf *out, uint64_t first, uint64_t last)
 {
     buf_u64(out, first);
@@ -167,7 +189,8 @@ static struct page *admit(struct backlog *backlog, uint64_t first_id, const stru
     return page;
 }
 
-static void apply_slots(struct backlog *backlog, struct cursor *c)
+/* `wall_ms` is zero if the records have not said the time. */
+static void apply_slots(struct backlog *backlog, uint64_t wall_ms, struct cursor *c)
 {
     uint64_t first_id = cursor_u64(c);
     struct bits ids;
@@ -186,6 +209,18 @@ static void apply_slots(struct backlog *backlog, struct cursor *c)
     page_widen(page, ids);
     bits_each(at, &ids)
         *page_insert(page, at, slots[at].weight) = slots[at];
+    struct bits added = bits_without(ids, replaced);
+    if (wall_ms && !bits_empty(&added))
+        arrivals_note(&backlog->arrivals, &backlog->live, (struct arrival){first_id + bits_next(&added, 0), wall_ms});
+}
+
+static void apply_arrival(struct backlog *backlog, struct cursor *c)
+{
+    struct arrival mark;
+    mark.id = cursor_u64(c);
+    mark.wall_ms = cursor_u64(c);
+    if (cursor_ok(c))
+        arrivals_note(&backlog->arrivals, &backlog->live, mark);
 }
 
 /* NULL if it is malformed. Stops before the marks. */
@@ -265,17 +300,18 @@ static struct backlog *apply_select(struct store *store, struct cursor *c)
 bool records_apply(struct store *store, struct slice bytes)
 {
     struct backlog *backlog = NULL;
+    uint64_t wall_ms = 0;
     struct cursor c = cursor_over(bytes);
     while (cursor_left(&c)) {
         uint8_t type = cursor_u8(&c);
-        if (!backlog && type != RECORD_SELECT && type != RECORD_LOSS)
+        if (!backlog && type != RECORD_SELECT && type != RECORD_LOSS && type != RECORD_TIME)
             return false;
         switch (type) {
         case RECORD_SELECT:
             backlog = apply_select(store, &c);
             break;
         case RECORD_SLOTS:
-            apply_slots(backlog, &c);
+            apply_slots(backlog, wall_ms, &c);
             break;
         case RECORD_INDEX:
             apply_index(backlog, &c);
@@ -293,6 +329,12 @@ bool records_apply(struct store *store, struct slice bytes)
             break;
         case RECORD_LOSS:
             store->loss = cursor_u8(&c) != 0;
+            break;
+        case RECORD_TIME:
+            wall_ms = cursor_u64(&c);
+            break;
+        case RECORD_ARRIVAL:
+            apply_arrival(backlog, &c);
             break;
         default:
             return false;

@@ -8,6 +8,10 @@ void records_damage(struct records *records, struct backlog *backlog);
 void records_loss(struct records *records, bool loss);
 void records_count(struct records *records, struct backlog *backlog, uint64_t first, uint64_t last);
 void records_remove(struct records *records, struct backlog *backlog, const struct ranges *ids);
+/* Dates the entries that later slots of these records add. Only the first call writes. */
+void records_time(struct records *records, uint64_t wall_ms);
+/* The backlog's marks of arrival. They follow its slots. */
+void records_arrivals(struct records *records, struct backlog *backlog);
 /* Adds or replaces these resident slots, which have places. Writes nothing if there are none. */
 void records_slots(struct records *records, const struct page *page, const struct bits *ids);
 /* Replaces the whole page by the logged ids of this index. Writes nothing if there are none. */

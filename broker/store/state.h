@@ -123,6 +123,7 @@ struct backlog {
 struct records {
     struct buf bytes;
     const struct backlog *selected; /* What the next record is about. */
+    bool dated;                     /* They have said what time it is. */
 };
 
 struct store {

@@ -498,10 +498,44 @@ START_TEST(a_newer_format_is_refused_untouched)
 }
 END_TEST
 
-SUITE("store", what_is_consumed_promptly_never_touches_the_disk, one_sync_and_one_body_serve_many_queues,
-      a_removal_waits_for_company_but_not_forever, a_backlog_is_paged_out_and_read_back_in_large_pieces,
-      only_the_overflow_of_a_queue_in_use_meets_the_disk, a_purge_reads_nothing_and_gives_the_disk_back,
-      spare_segments_can_be_given_up_at_once, old_messages_pin_little,
+static uint64_t add_at(struct rig *rig, uint64_t now_ms, uint64_t id)
+{
+    rig->loop.now_ms = now_ms;
+    uint64_t wall_ms = loop_wall_ms(&rig->loop);
+    struct entry entry = {.id = id, .message = rig_message(id, 100), .persistent = true};
+    ck_assert_int_eq(rig_await(rig, backlog_add(rig_backlog(rig, 1), &entry)), TICKET_SYNCED);
+    blob_unref(entry.message);
+    return wall_ms;
+}
+
+START_TEST(times_of_arrival_outlive_a_stop_and_a_crash)
+{
+    enum { HOUR_MS = 3600000, SLACK_MS = 100 };
+    struct rig rig;
+    rig_init(&rig, 1, 0, 0);
+    rig_open(&rig);
+    uint64_t arrived_ms[3];
+    arrived_ms[0] = add_at(&rig, HOUR_MS, 1);
+    arrived_ms[1] = add_at(&rig, 2 * (uint64_t)HOUR_MS, 2);
+    rig_close(&rig);
+    rig_open(&rig);
+    arrived_ms[2] = add_at(&rig, 3 * (uint64_t)HOUR_MS, 3);
+    rig_crash(&rig, true);
+    rig.loop.now_ms += HOUR_MS;
+    rig_open(&rig);
+    struct backlog *backlog = rig_backlog(&rig, 1);
+    for (uint64_t id = 1; id <= COUNT_OF(arrived_ms); id++) {
+        ck_assert_uint_lt(backlog_oldest_ms(backlog, backlog_live(backlog)) - arrived_ms[id - 1], SLACK_MS);
+        backlog_remove(backlog, id, id);
+    }
+    rig_deinit(&rig);
+}
+END_TEST
+
+SUITE("store", times_of_arrival_outlive_a_stop_and_a_crash, what_is_consumed_promptly_never_touches_the_disk,
+      one_sync_and_one_body_serve_many_queues, a_removal_waits_for_company_but_not_forever,
+      a_backlog_is_paged_out_and_read_back_in_large_pieces, only_the_overflow_of_a_queue_in_use_meets_the_disk,
+      a_purge_reads_nothing_and_gives_the_disk_back, spare_segments_can_be_given_up_at_once, old_messages_pin_little,
       a_message_may_be_larger_than_a_segment_and_the_cache, backlogs_that_nobody_opens_can_be_destroyed,
       many_cold_backlogs_do_not_evict_each_others_reads, each_call_can_fail_in_turn,
       what_a_killed_process_left_unsynced_is_synced_before_it_is_believed, a_torn_last_frame_is_cut_without_alarm,
