@@ -7,7 +7,7 @@ PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 10
 
-PACKAGES := libevent_core openssl sqlite3 jansson libpcre2-8 libxxhash
+PACKAGES := libevent_core libevent_extra libevent_openssl openssl sqlite3 jansson libpcre2-8 libxxhash
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion $(if $(WERROR),-Werror)
 SANITIZE_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 BASE_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS) $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)

@@ -1,7 +1,9 @@
+#include "common/sockets.h"
 #include "common/stream_private.h"
 
 #include <errno.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -78,8 +80,7 @@ static int listen_at_one(const struct addrinfo *addresses, int preferred_family)
     return result;
 }
 
-struct listener *listener_new(struct net *net, const char *address, uint16_t port,
-                              void (*on_accept)(void *owner, struct stream *stream), void *owner, struct error *error)
+int sockets_listen(const char *address, uint16_t port, struct error *error)
 {
     struct addrinfo *addresses;
     int unresolved = net_resolve(address, port, AI_PASSIVE, &addresses);
@@ -88,11 +89,46 @@ struct listener *listener_new(struct net *net, const char *address, uint16_t por
         fd = listen_at_one(addresses, address ? AF_INET : AF_INET6); /* The IPv6 wildcard takes IPv4 too. */
         freeaddrinfo(addresses);
     }
-    if (fd < 0) {
-        error_set(error, 0, "cannot listen on port %u of %s: %s", port, address ? address : "every interface",
-                  unresolved ? gai_strerror(unresolved) : strerror(-fd));
+    if (fd >= 0)
+        return fd;
+    error_set(error, 0, "cannot listen on port %u of %s: %s", port, address ? address : "every interface",
+              unresolved ? gai_strerror(unresolved) : strerror(-fd));
+    return -1;
+}
+
+struct endpoint sockets_peer(int fd)
+{
+    struct sockaddr_storage peer = {0};
+    getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+    return endpoint_of((struct sockaddr *)&peer);
+}
+
+static void finish_at_once(void *stream)
+{
+    stream_finish(stream);
+}
+
+static void close_at_end(void *stream, UNUSED const char *why)
+{
+    stream_close(stream);
+}
+
+void sockets_linger(struct net *net, int fd)
+{
+    static const struct stream_ops ops = {.on_ready = finish_at_once, .on_end = close_at_end};
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return;
+    struct stream *stream = stream_new(net, copy);
+    stream_start(stream, NULL, &ops, stream);
+}
+
+struct listener *listener_new(struct net *net, const char *address, uint16_t port,
+                              void (*on_accept)(void *owner, struct stream *stream), void *owner, struct error *error)
+{
+    int fd = sockets_listen(address, port, error);
+    if (fd < 0)
         return NULL;
-    }
     struct listener *listener = xmalloc(sizeof *listener);
     *listener = (struct listener){
         .net = net, .fd = fd, .port = endpoint_of_socket(fd).port, .on_accept = on_accept, .owner = owner};

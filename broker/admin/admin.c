@@ -42,6 +42,10 @@ static bool no_such_member(const struct cluster *cluster, struct slice name, str
 static bool referents_exist(struct request *request, struct error *error)
 {
     for (const struct parameter *parameter = request->order.operation->parameters; parameter->name; parameter++) {
+        if (parameter->type == PARAMETER_VHOST && request_flag(request, "global")) {
+            json_object_del(request->order.arguments, parameter->name);
+            continue;
+        }
         if (parameter->type == PARAMETER_VHOST && !request_argument(request, parameter->name))
             json_object_set_new(request->order.arguments, parameter->name, json_string("/"));
         struct slice name = request_text(request, parameter->name);

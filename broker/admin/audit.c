@@ -11,7 +11,8 @@ static bool shown(const struct parameter *parameter)
         if (strcmp(parameter->name, harmless[i]) == 0)
             return true;
     enum parameter_type type = parameter->type;
-    return type != PARAMETER_TEXT && type != PARAMETER_OBJECT && type != PARAMETER_PASSWORD && type != PARAMETER_FILE;
+    return type != PARAMETER_TEXT && type != PARAMETER_OBJECT && type != PARAMETER_PASSWORD && type != PARAMETER_FILE &&
+           type != PARAMETER_JSON && type != PARAMETER_BYTES;
 }
 
 /* It has committed a change, or it announces an action to its caller and lists nothing. */

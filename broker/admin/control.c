@@ -84,7 +84,7 @@ static void set_disk_free_limit(struct request *request)
 static void reload_tls(struct request *request)
 {
     struct error error;
-    if (amqp_server_reload_tls(request->broker->amqp, &error))
+    if (node_reload_tls(request->node, &error))
         request_done(request);
     else
         request_fail(request, &error);

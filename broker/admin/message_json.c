@@ -3,11 +3,15 @@
 #include "broker/admin/values.h"
 #include "broker/amqp/properties.h"
 #include "broker/amqp/utf8.h"
+#include "broker/auth/document.h"
 
 #include <openssl/evp.h>
 #include <stdlib.h>
 
-enum { UTF8_MAX_TRAILING_BYTES = 3 };
+enum {
+    UTF8_MAX_TRAILING_BYTES = 3,
+    MAX_PROPERTIES_BYTES = 120 * 1024, /* A consumer gets them in one frame, which is 128 KiB by default. */
+};
 
 static const struct {
     const char *name;
@@ -72,4 +76,57 @@ json_t *message_to_json(const struct message *message, bool redelivered, size_t 
                      "properties", properties_to_json(message->properties), "payload",
                      text ? text_to_json(slice_of(body.data, utf8_valid_bytes(shown))) : base64_to_json(shown),
                      "payload_encoding", text ? "string" : "base64");
+}
+
+static bool read_number(const json_t *object, const char *name, enum property_flag flag, json_int_t most,
+                        struct properties *properties, struct error *error)
+{
+    const json_t *value = json_object_get(object, name);
+    if (!value)
+        return true;
+    properties->present |= (uint16_t)flag;
+    return (json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) <= most) ||
+           error_set(error, 0, "the property %s must be an integer from 0 to %lld", name, most);
+}
+
+static bool properties_from_json(const json_t *object, struct buf *wire, struct error *error)
+{
+    struct properties properties = {.delivery_mode =
+                                        (uint8_t)json_integer_value(json_object_get(object, "delivery_mode")),
+                                    .priority = (uint8_t)json_integer_value(json_object_get(object, "priority")),
+                                    .timestamp = (uint64_t)json_integer_value(json_object_get(object, "timestamp"))};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        const json_t *value = json_object_get(object, texts[i].name);
+        if (value && !(json_is_string(value) && json_string_length(value) <= UINT8_MAX))
+            return error_set(error, 0, "the property %s must be text of at most 255 bytes", texts[i].name);
+        if (value)
+            properties.present |= (uint16_t)texts[i].flag;
+        *text_property(&properties, i) = document_text(object, texts[i].name);
+    }
+    struct buf headers = {0};
+    bool ok = read_number(object, "delivery_mode", PROPERTY_DELIVERY_MODE, UINT8_MAX, &properties, error) &&
+              read_number(object, "priority", PROPERTY_PRIORITY, UINT8_MAX, &properties, error) &&
+              read_number(object, "timestamp", PROPERTY_TIMESTAMP, INT64_MAX, &properties, error) &&
+              (value_to_table(json_object_get(object, "headers"), &headers) ||
+               error_set(error, 0, "the property headers cannot be a field table"));
+    if (json_object_get(object, "headers"))
+        properties.present |= PROPERTY_HEADERS;
+    properties.headers = buf_slice(&headers);
+    if (ok)
+        properties_encode(&properties, wire);
+    buf_deinit(&headers);
+    return ok && (wire->size <= MAX_PROPERTIES_BYTES ||
+                  error_set(error, 0, "the properties are larger than %d bytes", MAX_PROPERTIES_BYTES));
+}
+
+bool message_from_json(const json_t *row, struct buf *properties, struct buf *body, struct error *error)
+{
+    struct slice encoding = document_text(row, "payload_encoding"), payload = document_text(row, "payload");
+    if (slice_equal(encoding, SLICE("string")))
+        buf_put(body, payload);
+    else if (!slice_equal(encoding, SLICE("base64")))
+        return error_set(error, 0, "<payload_encoding> must be string or base64");
+    else if (!value_from_base64(payload, body))
+        return error_set(error, 0, "<payload> is not base64");
+    return properties_from_json(json_object_get(row, "properties"), properties, error);
 }

@@ -27,15 +27,24 @@ const struct operation_group *operation_groups(void)
     return groups;
 }
 
-const struct operation *operation_find(const char *name)
+static const struct operation *find_among(const struct operation *operations, const char *name)
 {
-    for (const struct operation_group *group = operation_groups(); group->title; group++) {
-        for (const struct operation *operation = group->operations; operation->name; operation++) {
-            if (strcmp(operation->name, name) == 0)
-                return operation;
-        }
+    for (const struct operation *operation = operations; operation->name; operation++) {
+        if (strcmp(operation->name, name) == 0)
+            return operation;
     }
     return NULL;
+}
+
+const struct operation *operation_find(const char *name)
+{
+    static const struct operation *const unlisted[] = {declare_operations, traffic_operations, overview_operations};
+    const struct operation *found = NULL;
+    for (const struct operation_group *group = operation_groups(); !found && group->title; group++)
+        found = find_among(group->operations, name);
+    for (size_t i = 0; !found && i < COUNT_OF(unlisted); i++)
+        found = find_among(unlisted[i], name);
+    return found;
 }
 
 const struct parameter *operation_parameter(const struct operation *operation, struct slice name)
@@ -54,6 +63,10 @@ static const char *mismatch(enum parameter_type type, const json_t *value)
     case PARAMETER_TEXT:
     case PARAMETER_PASSWORD:
         return value_is_text(value) ? NULL : "text";
+    case PARAMETER_KEY:
+        return value_is_name(value) ? NULL : "text of at most 255 bytes";
+    case PARAMETER_BYTES:
+        return json_is_string(value) ? NULL : "text";
     case PARAMETER_INTEGER:
         return json_is_integer(value) ? NULL : "an integer";
     case PARAMETER_FLAG:

@@ -12,6 +12,8 @@ struct request;
 enum parameter_type {
     PARAMETER_TEXT,
     PARAMETER_NAME,     /* Text of 1 to 255 bytes. */
+    PARAMETER_KEY,      /* Text of at most 255 bytes. */
+    PARAMETER_BYTES,    /* Text that may hold NUL. */
     PARAMETER_VHOST,    /* The name of one that exists. "/" if it is left out. */
     PARAMETER_USER,     /* The name of one that exists. */
     PARAMETER_MEMBER,   /* The name or address of one. */
@@ -39,6 +41,7 @@ struct parameter {
 #define OPTION(name, type) {name, PARAMETER_##type, PLACE_OPTION}
 /* clang-format on */
 #define IN_VHOST OPTION("vhost", VHOST)
+#define GLOBAL OPTION("global", FLAG) /* Every virtual host: `vhost` is then left out. */
 #define COLUMNS OPTIONAL("columns", LIST)
 
 /* Adds a change to txn. It runs again after each conflict. False if the change cannot be made. */
@@ -60,8 +63,8 @@ enum operation_pace {
 };
 
 struct operation {
-    const char *name, *summary;     /* One without a summary is for nodes to ask of each other. */
-    struct parameter parameters[8]; /* Ends with an unnamed one. */
+    const char *name, *summary;      /* One without a summary is no command: it is for other nodes, or the HTTP API. */
+    struct parameter parameters[10]; /* Ends with an unnamed one. */
     enum operation_needs needs;
     enum operation_pace pace;
 
@@ -112,4 +115,4 @@ json_t *operation_columns(const struct operation *operation, const json_t *argum
 extern const struct operation node_operations[], check_operations[], cluster_operations[], user_operations[],
     permission_operations[], vhost_operations[], policy_operations[], queue_operations[], message_operations[],
     slave_operations[], move_operations[], topology_operations[], client_operations[], definition_operations[],
-    parameter_operations[], certificate_operations[];
+    parameter_operations[], certificate_operations[], declare_operations[], traffic_operations[], overview_operations[];

@@ -32,7 +32,7 @@ static void list_policies(struct request *request)
     json_t *rows = json_array();
     size_t at = 0;
     for (const struct policy_spec *policy; (policy = policy_next(request->broker->router, kind_of(request), &at));) {
-        if (slice_equal(policy->vhost, request_text(request, "vhost")))
+        if (request_covers(request, policy->vhost))
             json_array_append_new(rows, row_of_policy(policy));
     }
     request_answer_rows(request, rows);
@@ -56,7 +56,7 @@ const struct operation policy_operations[] = {
      .banner = "Clearing policy \"{name}\" on vhost \"{vhost}\""},
     {"list_policies",
      "Lists the policies of a virtual host",
-     {IN_VHOST},
+     {IN_VHOST, GLOBAL},
      .run = list_policies,
      .columns = POLICY_COLUMNS,
      .banner = "Listing policies for vhost \"{vhost}\""},
@@ -72,7 +72,7 @@ const struct operation policy_operations[] = {
      .banner = "Clearing operator policy \"{name}\" on vhost \"{vhost}\""},
     {"list_operator_policies",
      "Lists the operator policies of a virtual host",
-     {IN_VHOST},
+     {IN_VHOST, GLOBAL},
      .run = list_policies,
      .columns = POLICY_COLUMNS,
      .banner = "Listing operator policies for vhost \"{vhost}\""},

@@ -1,12 +1,13 @@
 /* Operations on queues. */
 #include "broker/admin/copies.h"
+#include "broker/admin/rates.h"
 #include "broker/admin/survey.h"
 #include "broker/admin/values.h"
 #include "broker/routing/policy.h"
 
 #include <stdlib.h>
 
-enum { PROGRESS_PATIENCE_MS = 2000 };
+enum { PROGRESS_PATIENCE_MS = 2000, CELLS_PER_PASS = 2000 };
 
 /* What the columns of one row are made from. */
 struct view {
@@ -14,6 +15,7 @@ struct view {
     const struct probe *probe;
     const struct queue_spec *spec;
     struct handle_placement placement;
+    json_t *rates;
 };
 
 enum column {
@@ -27,7 +29,9 @@ enum column {
     COLUMN_CONSUMERS,
     COLUMN_STATE,
     /* These do not. */
+    COLUMN_RATE,
     COLUMN_NAME,
+    COLUMN_VHOST,
     COLUMN_DURABLE,
     COLUMN_AUTO_DELETE,
     COLUMN_EXCLUSIVE,
@@ -35,11 +39,13 @@ enum column {
     COLUMN_TYPE,
     COLUMN_POLICY,
     COLUMN_OPERATOR_POLICY,
+    COLUMN_DEFINITION,
     COLUMN_MASTER,
     COLUMN_SLAVES,
     COLUMN_SYNCHRONISED,
     COLUMN_TO_SYNC,
     COLUMN_ONLINE,
+    COLUMN_MEMBERS,
 };
 
 #define QUEUE_COLUMNS(X)                                    \
@@ -50,6 +56,13 @@ enum column {
     X("message_bytes_unacknowledged", COLUMN_UNACKED_BYTES) \
     X("consumers", COLUMN_CONSUMERS)                        \
     X("state", COLUMN_STATE)                                \
+    X("message_stats", COLUMN_RATE)                         \
+    X("messages_details", COLUMN_RATE)                      \
+    X("messages_ready_details", COLUMN_RATE)                \
+    X("messages_unacknowledged_details", COLUMN_RATE)       \
+    X("oldest_ready_age_ms", COLUMN_RATE)                   \
+    X("oldest_unacknowledged_age_ms", COLUMN_RATE)          \
+    X("vhost", COLUMN_VHOST)                                \
     X("durable", COLUMN_DURABLE)                            \
     X("auto_delete", COLUMN_AUTO_DELETE)                    \
     X("exclusive", COLUMN_EXCLUSIVE)                        \
@@ -57,6 +70,10 @@ enum column {
     X("type", COLUMN_TYPE)                                  \
     X("policy", COLUMN_POLICY)                              \
     X("operator_policy", COLUMN_OPERATOR_POLICY)            \
+    X("effective_policy_definition", COLUMN_DEFINITION)     \
+    X("node", COLUMN_MASTER)                                \
+    X("slave_nodes", COLUMN_SLAVES)                         \
+    X("synchronised_slave_nodes", COLUMN_SYNCHRONISED)      \
     X("pid", COLUMN_MASTER)                                 \
     X("leader", COLUMN_MASTER)                              \
     X("slave_pids", COLUMN_SLAVES)                          \
@@ -64,6 +81,7 @@ enum column {
     X("synchronised_slave_pids", COLUMN_SYNCHRONISED)       \
     X("synchronised_mirror_pids", COLUMN_SYNCHRONISED)      \
     X("messages_to_sync", COLUMN_TO_SYNC)                   \
+    X("members", COLUMN_MEMBERS)                            \
     X("online", COLUMN_ONLINE)
 #define AS_ENTRY(name, column) {name, column},
 #define AS_WORD(name, column) name " "
@@ -96,11 +114,44 @@ static json_t *count_cell(const struct probe *probe, enum column column)
     return probe->counted ? value_count(values[column]) : json_null();
 }
 
+static const struct policy_spec *policy_of(const struct view *view, enum policy_kind kind)
+{
+    return policy_of_queue(view->request->broker->router, kind, view->spec->vhost, view->spec->name,
+                           handle_type(view->probe->queue)->kind);
+}
+
 static json_t *policy_cell(const struct view *view, enum policy_kind kind)
 {
-    const struct policy_spec *policy = policy_of_queue(view->request->broker->router, kind, view->spec->vhost,
-                                                       view->spec->name, handle_quorum(view->probe->queue));
+    const struct policy_spec *policy = policy_of(view, kind);
     return text_to_json(policy ? policy->name : SLICE(""));
+}
+
+/* An operator policy wins, except that of two numbers the lesser does. */
+static json_t *definition_cell(const struct view *view)
+{
+    const struct policy_spec *user = policy_of(view, POLICY_USER), *cap = policy_of(view, POLICY_OPERATOR);
+    json_t *definition = user ? json_deep_copy(user->definition) : json_object(), *value;
+    json_t *caps = cap ? json_deep_copy(cap->definition) : NULL;
+    const char *key;
+    json_object_foreach(caps, key, value) {
+        const json_t *own = json_object_get(definition, key);
+        if (!json_is_integer(own) || !json_is_integer(value) || json_integer_value(value) < json_integer_value(own))
+            json_object_set(definition, key, value);
+    }
+    json_decref(caps);
+    return definition;
+}
+
+/* Those that are down too. */
+static json_t *members_cell(const struct view *view)
+{
+    const struct cluster *cluster = view->request->node->cluster;
+    json_t *names = json_array();
+    for (size_t i = 0; i < cluster_size(cluster); i++) {
+        if (handle_has_copy_on(view->probe->queue, cluster_member_at(cluster, i)->id))
+            json_array_append_new(names, json_string(cluster_member_at(cluster, i)->name));
+    }
+    return names;
 }
 
 static json_t *copies_cell(const struct view *view, size_t first, bool synchronised_only)
@@ -122,9 +173,17 @@ static json_t *progress_cell(const struct view *view)
     return known ? json_deep_copy(known) : copies_catching_up(view->probe->queue) ? json_null() : json_object();
 }
 
-static json_t *cell(const struct view *view, enum column column)
+static json_t *cell(const struct view *view, enum column column, const char *name)
 {
     switch (column) {
+    case COLUMN_RATE:
+        return json_object_get(view->rates, name) ? json_incref(json_object_get(view->rates, name)) : json_null();
+    case COLUMN_VHOST:
+        return text_to_json(view->spec->vhost);
+    case COLUMN_DEFINITION:
+        return definition_cell(view);
+    case COLUMN_MEMBERS:
+        return members_cell(view);
     case COLUMN_STATE:
         return json_string(view->probe->counted ? "running" : view->placement.running ? "unreachable" : "down");
     case COLUMN_NAME:
@@ -138,7 +197,7 @@ static json_t *cell(const struct view *view, enum column column)
     case COLUMN_ARGUMENTS:
         return table_to_json(view->spec->arguments);
     case COLUMN_TYPE:
-        return json_string(handle_quorum(view->probe->queue) ? "quorum" : "classic");
+        return json_string(handle_type(view->probe->queue)->name);
     case COLUMN_POLICY:
         return policy_cell(view, POLICY_USER);
     case COLUMN_OPERATOR_POLICY:
@@ -158,24 +217,41 @@ static json_t *cell(const struct view *view, enum column column)
     }
 }
 
+static bool wants_column(const struct request *request, enum column first, enum column last)
+{
+    const json_t *names = json_object_get(request->notes, "columns");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        enum column column = column_named(json_array_get(names, i));
+        if (column >= first && column <= last)
+            return true;
+    }
+    return false;
+}
+
 static void add_rows(struct request *request)
 {
     struct survey *survey = request->state;
     json_t *names = json_object_get(request->notes, "columns");
     size_t width = json_array_size(names);
+    bool rated = wants_column(request, COLUMN_RATE, COLUMN_RATE);
     enum column *columns = xcalloc(width, sizeof *columns);
     for (size_t j = 0; j < width; j++)
         columns[j] = column_named(json_array_get(names, j));
-    for (size_t i = 0; i < SURVEY_QUEUES_PER_PASS && survey->reported < survey->count; i++) {
+    for (size_t cells = 0; cells < CELLS_PER_PASS && survey->reported < survey->count; cells += width + 1) {
         const struct probe *probe = &survey->probes[survey->reported++];
         if (handle_deleted(probe->queue))
             continue;
         struct view view = {.request = request, .probe = probe, .spec = handle_spec(probe->queue)};
         handle_placement(probe->queue, &view.placement);
+        if (rated)
+            rates_of_queue(request, probe->queue, view.rates = json_object());
         json_t *row = json_object();
-        for (size_t j = 0; j < width; j++)
-            json_object_set_new(row, json_string_value(json_array_get(names, j)), cell(&view, columns[j]));
-        json_array_append_new(request->result, row);
+        for (size_t j = 0; j < width; j++) {
+            const char *name = json_string_value(json_array_get(names, j));
+            json_object_set_new_nocheck(row, name, cell(&view, columns[j], name));
+        }
+        json_decref(view.rates);
+        request_add_row(request, row);
     }
     free(columns);
     if (survey->reported < survey->count)
@@ -184,20 +260,49 @@ static void add_rows(struct request *request)
         request_done(request);
 }
 
-static void answer_queues(struct request *request)
+static void start_rows(struct request *request)
 {
-    const struct survey *survey = request->state;
-    if (survey->waiting)
-        request_warn(request, "%zu queues did not answer in time, and have no counts", survey->waiting);
+    json_t *progress = json_object();
+    for (size_t i = 0; i < json_array_size(request->result); i++)
+        json_object_update(progress, json_array_get(request->result, i));
+    json_object_set_new(request->notes, "progress", progress);
     json_decref(request->result);
     request->result = json_array();
     add_rows(request);
 }
 
+static void ask_progress(struct request *request)
+{
+    if (wants_column(request, COLUMN_TO_SYNC, COLUMN_TO_SYNC) && json_object_get(request->notes, "catching up"))
+        request_broadcast(request, "list_queues",
+                          request_flag(request, "global")
+                              ? json_pack("{sb}", "global", true)
+                              : json_pack("{sO}", "vhost", request_argument(request, "vhost")),
+                          PROGRESS_PATIENCE_MS, start_rows);
+    else
+        start_rows(request);
+}
+
+static void ask_rates(struct request *request)
+{
+    const struct survey *survey = request->state;
+    if (survey->waiting)
+        request_warn(request, "%zu queues did not answer in time, and have no counts", survey->waiting);
+    if (survey->count && wants_column(request, COLUMN_RATE, COLUMN_RATE))
+        rates_gather(request,
+                     (struct rates_query){.subjects = RATES_QUEUES,
+                                          .only = survey->count == 1 ? handle_identity(survey->probes[0].queue) : 0},
+                     ask_progress);
+    else
+        ask_progress(request);
+}
+
 static bool listed(const struct request *request, const struct handle *queue)
 {
-    if (!slice_equal(handle_spec(queue)->vhost, request_text(request, "vhost")))
+    if (!request_covers(request, handle_spec(queue)->vhost))
         return false;
+    if (copies_catching_up(queue))
+        json_object_set_new(request->notes, "catching up", json_true());
     if (request_flag(request, "local"))
         return copies_master(queue) == cluster_self(request->node->cluster);
     bool online = request_flag(request, "online");
@@ -229,34 +334,16 @@ static json_t *local_progress(struct request *request)
     return json_pack("[o]", share);
 }
 
-static bool wants_column(const struct request *request, enum column first, enum column last)
-{
-    const json_t *names = json_object_get(request->notes, "columns");
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        enum column column = column_named(json_array_get(names, i));
-        if (column >= first && column <= last)
-            return true;
-    }
-    return false;
-}
-
-static void survey_listed(struct request *request)
-{
-    json_t *progress = json_object();
-    for (size_t i = 0; i < json_array_size(request->result); i++)
-        json_object_update(progress, json_array_get(request->result, i));
-    json_object_set_new(request->notes, "progress", progress);
-    survey_take(request, listed, wants_column(request, COLUMN_MESSAGES, COLUMN_STATE), answer_queues);
-}
-
 static void list_queues(struct request *request)
 {
     json_object_set_new(request->notes, "columns",
                         operation_columns(request->order.operation, request->order.arguments));
-    if (wants_column(request, COLUMN_TO_SYNC, COLUMN_TO_SYNC))
-        request_gather(request, PROGRESS_PATIENCE_MS, survey_listed);
+    bool counting = wants_column(request, COLUMN_MESSAGES, COLUMN_STATE);
+    if (request_argument(request, "only"))
+        survey_take_named(request, json_object_get(request_argument(request, "only"), "queues"), listed, counting,
+                          ask_rates);
     else
-        survey_listed(request);
+        survey_take(request, listed, counting, ask_rates);
 }
 
 static void on_removed(struct handle_call *call, const struct handle_reply *reply)
@@ -298,12 +385,18 @@ static void delete_queue(struct request *request)
 const struct operation queue_operations[] = {
     {"list_queues",
      "Lists the queues of a virtual host, with counts from the whole cluster",
-     {IN_VHOST, OPTION("online", FLAG), OPTION("offline", FLAG), OPTION("local", FLAG), COLUMNS},
+     {IN_VHOST, GLOBAL, OPTION("online", FLAG), OPTION("offline", FLAG), OPTION("local", FLAG), COLUMNS},
      .run = list_queues,
      .local = local_progress,
      .columns = "name messages",
      .more_columns = QUEUE_COLUMNS(AS_WORD),
      .banner = "Listing queues for vhost {vhost}"},
+    {"describe_queues",
+     NULL,
+     {IN_VHOST, GLOBAL, OPTION("only", OBJECT) /* {"queues": [{"vhost": VHOST, "name": NAME}...]} */, COLUMNS},
+     .run = list_queues,
+     .columns = "name messages",
+     .more_columns = QUEUE_COLUMNS(AS_WORD)},
     {"purge_queue",
      "Removes a queue's ready messages",
      {IN_VHOST, REQUIRED("queue", NAME)},

@@ -45,6 +45,45 @@ bool request_flag(const struct request *request, const char *name)
     return json_is_true(request_argument(request, name));
 }
 
+bool request_admits(const struct request *request, const char *name, struct slice value)
+{
+    const json_t *given = request_argument(request, name);
+    return !given || slice_equal(slice_of(json_string_value(given), json_string_length(given)), value);
+}
+
+bool request_covers(const struct request *request, struct slice vhost)
+{
+    return request_admits(request, "vhost", vhost);
+}
+
+bool request_wants(const struct request *request, const char *columns)
+{
+    json_t *wanted = operation_columns(request->order.operation, request->order.arguments), *names = json_array();
+    value_add_words(names, columns);
+    bool any = false;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        any |= value_lists(wanted, json_string_value(json_array_get(names, i)));
+    json_decref(wanted);
+    json_decref(names);
+    return any;
+}
+
+uint64_t request_patience(const struct request *request, uint64_t usual_ms)
+{
+    if (!request->order.patience_ms)
+        return usual_ms;
+    return min_u64(usual_ms, json_array_size(request->warnings) ? ADMIN_BRIEF_PATIENCE_MS : request->order.patience_ms);
+}
+
+void request_add_row(struct request *request, json_t *row)
+{
+    if (request->order.on_row)
+        request->order.on_row(request->order.owner, row);
+    else
+        json_array_append(request->result, row);
+    json_decref(row);
+}
+
 void request_warn(struct request *request, const char *format, ...)
 {
     struct error warning;
@@ -160,6 +199,10 @@ static int compare_rows(const void *a, const void *b, void *columns)
 
 void request_answer_rows(struct request *request, json_t *rows)
 {
+    if (request->order.on_row) {
+        request_answer(request, rows);
+        return;
+    }
     size_t count = json_array_size(rows), index;
     json_t **sorted = xcalloc(count + 1, sizeof(json_t *)), *row, *column;
     json_array_foreach(rows, index, row)
@@ -306,7 +349,8 @@ void request_broadcast(struct request *request, const char *operation, json_t *a
     request->result = json_array();
     request->next = next;
     request->gather = (struct rpc_gather){.on_reply = on_share, .done = on_gathered};
-    rpc_send_all(request->node->cluster, RPC_ADMIN, buf_slice(&body), patience_ms, &request->gather);
+    rpc_send_all(request->node->cluster, RPC_ADMIN, buf_slice(&body), request_patience(request, patience_ms),
+                 &request->gather);
     buf_deinit(&body);
 }
 

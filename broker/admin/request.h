@@ -66,6 +66,18 @@ json_t *request_argument(const struct request *request, const char *name);
 struct slice request_text(const struct request *request, const char *name);
 const char *request_string(const struct request *request, const char *name);
 bool request_flag(const struct request *request, const char *name);
+/* True unless the argument is given, and differs. */
+bool request_admits(const struct request *request, const char *name, struct slice value);
+/* The same for `vhost`. */
+bool request_covers(const struct request *request, struct slice vhost);
+/* True if any of these columns, which are joined by spaces, is asked for. */
+bool request_wants(const struct request *request, const char *columns);
+
+/* How long to wait for other members, where the operation by itself would wait `usual_ms`. */
+uint64_t request_patience(const struct request *request, uint64_t usual_ms);
+
+/* Takes a row of a list, for `result`, which is an array, or for the order's on_row. */
+void request_add_row(struct request *request, json_t *row);
 
 PRINTF_LIKE(2, 3) void request_warn(struct request *request, const char *format, ...);
 

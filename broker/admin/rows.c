@@ -3,6 +3,9 @@
 #include "broker/admin/values.h"
 #include "broker/auth/document.h"
 
+#include <inttypes.h>
+#include <xxhash.h>
+
 json_t *row_of_vhost(const struct vhost *vhost)
 {
     json_t *row = json_pack("{so ss s[] ss}", "name", text_to_json(vhost->name), "description", "", "tags",
@@ -48,6 +51,12 @@ json_t *row_of_binding(const struct binding_spec *spec)
                      "destination", text_to_json(spec->destination), "destination_type",
                      spec->to_exchange ? "exchange" : "queue", "routing_key", text_to_json(spec->key), "arguments",
                      table_to_json(spec->arguments));
+}
+
+json_t *row_of_digest(const struct binding_spec *spec)
+{
+    return spec->arguments.size ? json_sprintf("%016" PRIx64, XXH3_64bits(spec->arguments.data, spec->arguments.size))
+                                : json_string("");
 }
 
 struct policy_spec row_to_policy(const json_t *row)

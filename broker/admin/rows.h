@@ -11,6 +11,8 @@ json_t *row_of_policy(const struct policy_spec *policy);
 json_t *row_of_exchange(const struct exchange_spec *spec);
 json_t *row_of_queue(const struct queue_spec *spec);
 json_t *row_of_binding(const struct binding_spec *spec);
+/* A short text that tells a binding from those that differ only in their arguments. Empty if it has none. */
+json_t *row_of_digest(const struct binding_spec *spec);
 
 /* The other way. A policy borrows from its row. */
 struct policy_spec row_to_policy(const json_t *row);

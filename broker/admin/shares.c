@@ -170,9 +170,12 @@ static void add_charts(struct shares *shares, const struct share *share)
 }
 
 /* A node that is down, slow or too old to have meters adds nothing. */
-static void on_share(struct rpc_gather *gather, UNUSED uint64_t node, const struct error *error, struct slice reply)
+static void on_share(struct rpc_gather *gather, uint64_t node, const struct error *error, struct slice reply)
 {
-    struct shares *shares = CONTAINER_OF(gather, struct request, gather)->shares;
+    struct request *request = CONTAINER_OF(gather, struct request, gather);
+    struct shares *shares = request->shares;
+    if (error && error->code == RPC_TIMEOUT)
+        request_warn(request, "%s did not answer: %s", request_member_name(request, node), error->text);
     if (error)
         return;
     struct share *share = &shares->items[shares->count++];
@@ -220,7 +223,8 @@ void rates_gather(struct request *request, struct rates_query query, operation_s
     ask_chart(query.rates, wall_ms, &shares->charts[CHART_RATES], &body);
     request->next = next;
     request->gather = (struct rpc_gather){.on_reply = on_share, .done = on_gathered};
-    rpc_send_all(request->node->cluster, RPC_METERS, buf_slice(&body), PATIENCE_MS, &request->gather);
+    rpc_send_all(request->node->cluster, RPC_METERS, buf_slice(&body), request_patience(request, PATIENCE_MS),
+                 &request->gather);
     buf_deinit(&body);
 }
 

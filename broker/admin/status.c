@@ -57,13 +57,18 @@ static json_t *alarms_of(const struct request *request, uint64_t member)
     return alarms;
 }
 
-static json_t *listeners_of(const struct node *node)
+json_t *status_listeners(const struct node *node)
 {
     json_t *listeners = json_pack("[{ss si}]", "protocol", "clustering", "port", cluster_port(node->cluster));
-    for (size_t i = 0; node->listening && i < node->front.listener_count; i++) {
+    for (size_t i = 0; node->listening && !node->suspended && i < node->front.listener_count; i++) {
         const struct front_listener *listener = &node->front.listeners[i];
         json_array_append_new(listeners, json_pack("{ss si ss*}", "protocol", listener->tls ? "amqp/ssl" : "amqp",
                                                    "port", listener->address.port, "interface", front_host(listener)));
+    }
+    for (size_t i = 0; i < node->front.http_count; i++) {
+        const struct front_listener *listener = &node->front.http[i];
+        json_array_append_new(listeners, json_pack("{ss si ss*}", "protocol", listener->tls ? "https" : "http", "port",
+                                                   listener->address.port, "interface", front_host(listener)));
     }
     return listeners;
 }
@@ -81,7 +86,7 @@ void status_of_node(struct request *request)
                                status_state_of(node), "problem", cluster.problem, "pid", (int)getpid(), "uptime",
                                value_count((loop_now_ms(node->loop) - node->started_ms) / 1000), "data_directory",
                                text_to_json(slice_from(settings_text(node->settings, "node.data_dir"))), "listeners",
-                               listeners_of(node), "alarms", alarms_of(request, cluster_self(node->cluster)));
+                               status_listeners(node), "alarms", alarms_of(request, cluster_self(node->cluster)));
     const struct {
         const char *name;
         uint64_t value;

@@ -8,6 +8,9 @@ void status_print_node(const json_t *status, struct buf *out);
 void status_of_cluster(struct request *request);
 void status_print_cluster(const json_t *status, struct buf *out);
 
+/* A new array of this node's open ports: {"protocol": NAME, "port": N}, with "interface" if it is bound to one. */
+json_t *status_listeners(const struct node *node);
+
 /* One of running, starting, drained, stopped (by stop_app), leaving and stopping. */
 const char *status_state_of(const struct node *node);
 /* A node's share of a gather: [{"name": NAME, "state": STATE}]. */

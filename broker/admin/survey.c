@@ -1,5 +1,6 @@
 #include "broker/admin/survey.h"
 
+#include "broker/auth/document.h"
 #include "broker/store/tables.h"
 
 #include <inttypes.h>
@@ -50,9 +51,21 @@ static void on_counts(struct handle_call *call, const struct handle_reply *reply
     probe->survey->waiting--;
 }
 
-static bool complete(struct request *request)
+static bool answered(struct request *request)
 {
-    return !((const struct survey *)request->state)->waiting;
+    const struct survey *survey = request->state;
+    return !survey->waiting || survey->waiting < survey->awaited;
+}
+
+static void await_answers(struct request *request)
+{
+    struct survey *survey = request->state;
+    bool stalled = survey->waiting == survey->awaited;
+    survey->awaited = survey->waiting;
+    if (!survey->waiting || stalled)
+        survey->next(request);
+    else
+        request_await(request, answered, request_patience(request, PATIENCE_MS), await_answers);
 }
 
 static void ask(struct survey *survey, struct probe *probe)
@@ -84,7 +97,7 @@ static void sort_and_ask(struct request *request)
     if (survey->unsorted)
         request_yield(request, sort_and_ask);
     else
-        request_await(request, complete, PATIENCE_MS, survey->next);
+        await_answers(request);
 }
 
 static void apply_filter(struct request *request)
@@ -102,18 +115,44 @@ static void apply_filter(struct request *request)
     request_yield(request, survey->unfiltered ? apply_filter : sort_and_ask);
 }
 
-void survey_take(struct request *request, survey_filter *filter, bool counting, operation_step *next)
+static struct survey *begin(struct request *request, size_t most, survey_filter *filter, bool counting,
+                            operation_step *next)
 {
     if (request->release)
         request->release(request->state);
     struct survey *survey = request->state = xmalloc(sizeof *survey);
-    *survey = (struct survey){.filter = filter, .counting = counting, .next = next};
+    *survey = (struct survey){
+        .probes = xcalloc(most + 1, sizeof(struct probe)), .filter = filter, .counting = counting, .next = next};
     request->release = release;
-    survey->probes = xcalloc(mnesia_count(cluster_db(request->node->cluster), TABLE_QUEUES) + 1, sizeof(struct probe));
-    size_t position = 0;
+    return survey;
+}
+
+static void include(struct survey *survey, struct handle *queue)
+{
+    survey->probes[survey->count++].queue = handle_ref(queue);
+    survey->unfiltered++;
+}
+
+void survey_take(struct request *request, survey_filter *filter, bool counting, operation_step *next)
+{
+    size_t most = mnesia_count(cluster_db(request->node->cluster), TABLE_QUEUES), position = 0;
+    struct survey *survey = begin(request, most, filter, counting, next);
     for (struct handle *queue; (queue = queues_next(request->broker->queues, &position));)
-        survey->probes[survey->count++].queue = handle_ref(queue);
-    survey->unfiltered = survey->count;
+        include(survey, queue);
+    apply_filter(request);
+}
+
+void survey_take_named(struct request *request, const json_t *names, survey_filter *filter, bool counting,
+                       operation_step *next)
+{
+    struct survey *survey = begin(request, json_array_size(names), filter, counting, next);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const json_t *name = json_array_get(names, i);
+        struct handle *queue =
+            queues_find(request->broker->queues, document_text(name, "vhost"), document_text(name, "name"));
+        if (queue)
+            include(survey, queue);
+    }
     apply_filter(request);
 }
 

@@ -20,6 +20,7 @@ struct survey {
     survey_filter *filter;
     bool counting;
     size_t unfiltered, unheaped, unsorted;
+    size_t awaited; /* What `waiting` was when the present wait began. */
     operation_step *next;
 };
 
@@ -27,8 +28,11 @@ struct survey {
 enum { SURVEY_QUEUES_PER_PASS = 500 };
 
 /* A step: makes the request's `state` a survey of the queues that pass the filter. With `counting`, it asks their
- * masters, and waits a few seconds at most. One whose node is known to be down is not waited for. */
+ * masters, and waits while answers keep coming. One whose node is known to be down is not waited for. */
 void survey_take(struct request *request, survey_filter *filter, bool counting, operation_step *next);
+/* The same, among the queues that an array of objects names by `vhost` and `name`. */
+void survey_take_named(struct request *request, const json_t *names, survey_filter *filter, bool counting,
+                       operation_step *next);
 
 /* Appends, for a refusal: "2 queues ('a' in vhost '/' with 5 messages, 'b' in vhost '/')". */
 void survey_describe(const struct survey *survey, struct buf *out);

@@ -81,6 +81,43 @@ static void change_password(struct request *request)
     hash_then(request, commit_password);
 }
 
+static bool build_replacement(struct request *request, struct mnesia_txn *txn, struct error *error)
+{
+    if (mnesia_get(cluster_db(request->node->cluster), TABLE_USERS, request_text(request, "username")))
+        return amend(request, json_incref(hashed_password(request)), txn, error);
+    return build_user(request, txn, error);
+}
+
+static void commit_replacement(struct request *request)
+{
+    request_commit(request, build_replacement, request_done);
+}
+
+/* As in RabbitMQ, a user who is given no password has none afterwards. */
+static void put_user(struct request *request)
+{
+    if (request_argument(request, "password") && request_argument(request, "password_hash")) {
+        request_refuse(request, FAULT_USAGE, "both_password_and_password_hash_are_provided");
+        return;
+    }
+    json_t *fields =
+        json_pack("{ss ss}", "password_hash", "", "hashing_algorithm", password_scheme_name(PASSWORD_SHA256));
+    json_object_update(fields, request->order.arguments);
+    json_object_del(fields, "username");
+    request_hash_passwords(request, json_pack("[o]", fields), commit_replacement);
+}
+
+static bool delete_users(struct request *request, struct mnesia_txn *txn, UNUSED struct error *error)
+{
+    size_t index;
+    json_t *name;
+    json_array_foreach(request_argument(request, "users"), index, name) {
+        if (value_is_name(name))
+            mnesia_delete(txn, TABLE_USERS, slice_from(json_string_value(name)));
+    }
+    return true;
+}
+
 static bool clear_password(struct request *request, struct mnesia_txn *txn, struct error *error)
 {
     return amend(request, json_pack("{ss}", "password_hash", ""), txn, error);
@@ -128,21 +165,35 @@ static bool clear_user_limits(struct request *request, struct mnesia_txn *txn, s
     return amend(request, json_pack("{so}", "limits", limits), txn, error);
 }
 
+/* A new set of the users that have permissions in any virtual host. */
+static json_t *permitted_users(const struct mnesia *db)
+{
+    json_t *names = json_object();
+    size_t position = 0;
+    for (const struct mnesia_record *record; (record = mnesia_next(db, TABLE_PERMISSIONS, &position));) {
+        json_t *permission = document_read(record);
+        json_object_set_new(names, (const char *)document_text(permission, "user").data, json_true());
+        json_decref(permission);
+    }
+    return names;
+}
+
 /* With `limited`, only the users that have limits. */
 static void answer_users(struct request *request, bool limited)
 {
     const struct mnesia *db = cluster_db(request->node->cluster);
     struct slice only = request_text(request, "user");
-    json_t *rows = json_array();
+    json_t *rows = json_array(), *left_out = request_flag(request, "without-permissions") ? permitted_users(db) : NULL;
     size_t position = 0;
     for (const struct mnesia_record *record; (record = mnesia_next(db, TABLE_USERS, &position));) {
         json_t *user = document_read(record);
         json_object_set_new(user, "user", text_to_json(record->key));
-        if (user && (!only.size || slice_equal(only, record->key)) &&
+        if (user && !value_in_set(left_out, record->key) && (!only.size || slice_equal(only, record->key)) &&
             (!limited || json_object_size(json_object_get(user, "limits"))))
             json_array_append(rows, user);
         json_decref(user);
     }
+    json_decref(left_out);
     request_answer_rows(request, rows);
 }
 
@@ -168,7 +219,7 @@ static void on_authenticated(struct login *login, const struct error *refusal)
 static void authenticate_user(struct request *request)
 {
     struct credentials credentials = {request_text(request, "username"), request_text(request, "password"),
-                                      .loopback = true};
+                                      .loopback = !request_flag(request, "remote")};
     request->login.done = on_authenticated;
     login_start(request->broker->logins, &credentials, &request->login);
 }
@@ -179,6 +230,12 @@ const struct operation user_operations[] = {
      {REQUIRED("username", NAME), REQUIRED("password", PASSWORD), OPTION("pre-hashed-password", FLAG)},
      .run = add_user,
      .banner = "Adding user \"{username}\""},
+    {"put_user",
+     NULL,
+     {REQUIRED("username", NAME), REQUIRED("tags", LIST), OPTION("password", TEXT), OPTION("password_hash", TEXT),
+      OPTION("hashing_algorithm", NAME), OPTION("limits", OBJECT)},
+     .run = put_user},
+    {"delete_users", NULL, {REQUIRED("users", LIST)}, .build = delete_users},
     {"delete_user",
      "Deletes a user, and closes its connections on every node",
      {REQUIRED("username", USER)},
@@ -195,8 +252,8 @@ const struct operation user_operations[] = {
      .build = clear_password,
      .banner = "Clearing password for user \"{username}\""},
     {"authenticate_user",
-     "Checks a user's password",
-     {REQUIRED("username", NAME), REQUIRED("password", PASSWORD)},
+     "Checks a user's password, and with --remote that it may log in from another host",
+     {REQUIRED("username", NAME), REQUIRED("password", PASSWORD), OPTION("remote", FLAG)},
      .run = authenticate_user,
      .banner = "Authenticating user \"{username}\"",
      .outcome = "Success"},
@@ -205,7 +262,12 @@ const struct operation user_operations[] = {
      {REQUIRED("username", USER), OPTIONAL("tags", LIST)},
      .build = set_user_tags,
      .banner = "Setting tags for user \"{username}\" to {tags}"},
-    {"list_users", "Lists users and their tags", .run = list_users, .columns = "user tags", .banner = "Listing users"},
+    {"list_users",
+     "Lists users and their tags",
+     {OPTION("user", USER), OPTION("without-permissions", FLAG)},
+     .run = list_users,
+     .columns = "user tags",
+     .banner = "Listing users"},
     {"set_user_limits",
      "Sets max-connections or max-channels for a user; a negative value means no limit",
      {REQUIRED("username", USER), REQUIRED("definition", OBJECT)},
@@ -218,7 +280,7 @@ const struct operation user_operations[] = {
      .banner = "Clearing {limit} limit for user \"{username}\""},
     {"list_user_limits",
      "Lists the limits of one user, or of all",
-     {OPTION("user", USER), OPTION("global", FLAG)},
+     {OPTION("user", USER), GLOBAL},
      .run = list_user_limits,
      .columns = "user limits",
      .banner = "Listing user limits"},

@@ -1,7 +1,9 @@
 #include "broker/admin/values.h"
 
 #include "broker/amqp/table.h"
+
 #include <inttypes.h>
+#include <openssl/evp.h>
 
 json_t *value_count(uint64_t count)
 {
@@ -53,6 +55,19 @@ bool value_lists(const json_t *array, const char *text)
     return false;
 }
 
+json_t *value_set_of(const json_t *texts)
+{
+    json_t *set = json_object();
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        json_object_set_new(set, json_string_value(json_array_get(texts, i)), json_true());
+    return set;
+}
+
+bool value_in_set(const json_t *set, struct slice text)
+{
+    return json_object_getn(set, (const char *)text.data, text.size);
+}
+
 static int append(const char *bytes, size_t size, void *out)
 {
     buf_put(out, slice_of(bytes, size));
@@ -67,6 +82,23 @@ void value_dump(const json_t *value, struct buf *out)
 json_t *value_load(struct slice text)
 {
     return json_loadb((const char *)text.data, text.size, JSON_ALLOW_NUL, NULL);
+}
+
+bool value_from_base64(struct slice text, struct buf *out)
+{
+    /* OpenSSL takes a dash for the end of the text. */
+    if (text.size > INT_MAX || (text.size && memchr(text.data, '-', text.size)))
+        return false;
+    EVP_ENCODE_CTX *context = EVP_ENCODE_CTX_new();
+    ASSERT(context);
+    uint8_t *room = buf_reserve(out, text.size);
+    int size = 0, rest = 0;
+    EVP_DecodeInit(context);
+    bool ok = EVP_DecodeUpdate(context, room, &size, text.data, (int)text.size) >= 0 &&
+              EVP_DecodeFinal(context, room + size, &rest) >= 0;
+    EVP_ENCODE_CTX_free(context);
+    out->size += ok ? (size_t)size + (size_t)rest : 0;
+    return ok;
 }
 
 /* Appends the bytes of a field, and returns its type. Zero if a name in it is too long. */

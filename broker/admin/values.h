@@ -22,10 +22,17 @@ void value_add_words(json_t *array, const char *text);
 /* True if the array holds this string. */
 bool value_lists(const json_t *array, const char *text);
 
+/* An object whose keys are the texts of an array, and the way to look one up. */
+json_t *value_set_of(const json_t *texts);
+bool value_in_set(const json_t *set, struct slice text);
+
 /* Appends compact JSON. */
 void value_dump(const json_t *value, struct buf *out);
 /* NULL if the text is not JSON. */
 json_t *value_load(struct slice text);
+
+/* Appends the bytes that the text stands for. Line breaks and spaces are ignored. False if it is malformed. */
+MUST_USE bool value_from_base64(struct slice text, struct buf *out);
 
 /* Fills an empty buf with an object, or NULL, as a field table. False if it cannot be one. */
 MUST_USE bool value_to_table(json_t *object, struct buf *out);

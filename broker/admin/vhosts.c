@@ -1,11 +1,12 @@
 /* Operations on virtual hosts. */
-#include "broker/admin/request.h"
+#include "broker/admin/definitions.h"
+#include "broker/admin/rates.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
 
 static bool add_vhost(struct request *request, struct mnesia_txn *txn, struct error *error)
 {
-    json_t *metadata = row_to_vhost_metadata(request->order.arguments);
+    json_t *metadata = definitions_vhost_metadata(request, request->order.arguments);
     if (request_argument(request, "default-queue-type"))
         json_object_set(metadata, "default_queue_type", request_argument(request, "default-queue-type"));
     bool ok = vhost_put(request->broker->router, request_text(request, "name"), metadata, txn, error);
@@ -25,13 +26,56 @@ static bool set_vhost_limits(struct request *request, struct mnesia_txn *txn, st
                             request_argument(request, "definition"), txn, error);
 }
 
-static void list_vhosts(struct request *request)
+/* Without a value, it clears the limit. */
+static bool set_vhost_limit(struct request *request, struct mnesia_txn *txn, struct error *error)
+{
+    struct slice name = request_text(request, "vhost");
+    if (!request_find_vhost(request, name, error))
+        return false;
+    json_t *limits = row_of_limits(vhost_find(request->broker->router, name));
+    json_object_del(limits, request_string(request, "limit"));
+    json_object_set(limits, request_string(request, "limit"), request_argument(request, "value"));
+    bool ok = vhost_set_limits(request->broker->router, name, limits, txn, error);
+    json_decref(limits);
+    return ok;
+}
+
+#define TRAFFIC_COLUMNS                                                                                      \
+    "message_stats messages messages_details messages_ready messages_ready_details messages_unacknowledged " \
+    "messages_unacknowledged_details recv_oct recv_oct_details send_oct send_oct_details"
+
+static json_t *cluster_state(const struct cluster *cluster)
+{
+    json_t *states = json_object();
+    for (size_t i = 0; i < cluster_size(cluster); i++) {
+        const struct member *member = cluster_member_at(cluster, i);
+        json_object_set_new(states, member->name, json_string(member->session ? "running" : "nodedown"));
+    }
+    return states;
+}
+
+static void answer_vhosts(struct request *request)
 {
     json_t *rows = json_array();
+    bool rated = request_wants(request, TRAFFIC_COLUMNS);
     size_t position = 0;
-    for (const struct vhost *vhost; (vhost = vhost_next(request->broker->router, &position));)
-        json_array_append_new(rows, row_of_vhost(vhost));
+    for (const struct vhost *vhost; (vhost = vhost_next(request->broker->router, &position));) {
+        json_t *row = row_of_vhost(vhost);
+        json_object_set_new(row, "tracing", json_false());
+        json_object_set_new(row, "cluster_state", cluster_state(request->node->cluster));
+        if (rated)
+            rates_of_vhost(request, vhost->name, row);
+        json_array_append_new(rows, row);
+    }
     request_answer_rows(request, rows);
+}
+
+static void list_vhosts(struct request *request)
+{
+    if (request_wants(request, TRAFFIC_COLUMNS))
+        rates_gather(request, (struct rates_query){.subjects = RATES_TOTALS}, answer_vhosts);
+    else
+        answer_vhosts(request);
 }
 
 static void list_vhost_limits(struct request *request)
@@ -74,13 +118,14 @@ const struct operation vhost_operations[] = {
      {COLUMNS},
      .run = list_vhosts,
      .columns = "name",
-     .more_columns = "description tags default_queue_type",
+     .more_columns = "description tags default_queue_type tracing cluster_state " TRAFFIC_COLUMNS,
      .banner = "Listing vhosts"},
     {"set_vhost_limits",
      "Replaces a virtual host's max-connections and max-queues; a negative value means no limit",
      {IN_VHOST, REQUIRED("definition", OBJECT)},
      .build = set_vhost_limits,
      .banner = "Setting vhost limits to {definition} for vhost \"{vhost}\""},
+    {"set_vhost_limit", NULL, {IN_VHOST, REQUIRED("limit", NAME), OPTION("value", INTEGER)}, .build = set_vhost_limit},
     {"clear_vhost_limits",
      "Clears a virtual host's limits",
      {IN_VHOST},
@@ -88,7 +133,7 @@ const struct operation vhost_operations[] = {
      .banner = "Clearing vhost \"{vhost}\" limits"},
     {"list_vhost_limits",
      "Shows the limits of one virtual host, or of all",
-     {IN_VHOST, OPTION("global", FLAG)},
+     {IN_VHOST, GLOBAL},
      .run = list_vhost_limits,
      .columns = "vhost limits",
      .banner = "Listing vhost limits"},

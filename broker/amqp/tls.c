@@ -7,39 +7,43 @@
 /* Forward secrecy and authenticated encryption only, as every suite of TLS 1.3 has. */
 #define DEFAULT_TLS_1_2_CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
 
-static bool refuse(struct error *error, const char *setting, const char *value, const char *what)
+static bool refuse(struct error *error, const struct tls_options *options, const char *setting, const char *value,
+                   const char *what)
 {
     unsigned long first = ERR_get_error();
     const char *cause = ERR_SYSTEM_ERROR(first) ? strerror(ERR_GET_REASON(first)) : ERR_reason_error_string(first);
     ERR_clear_error();
-    return error_set(error, 0, "ssl_options.%s = %s: %s%s%s", setting, value, what, cause ? ": " : "",
+    return error_set(error, 0, "%s.%s = %s: %s%s%s", options->family, setting, value, what, cause ? ": " : "",
                      cause ? cause : "");
 }
 
 static bool load_identity(SSL_CTX *context, const struct tls_options *options, struct error *error)
 {
     if (!options->certfile)
-        return error_set(error, 0, "a TLS listener needs ssl_options.certfile");
+        return error_set(error, 0, "a TLS listener needs %s.certfile", options->family);
     if (!SSL_CTX_use_certificate_chain_file(context, options->certfile))
-        return refuse(error, "certfile", options->certfile, "cannot load a PEM certificate");
+        return refuse(error, options, "certfile", options->certfile, "cannot load a PEM certificate");
     const char *keyfile = options->keyfile ? options->keyfile : options->certfile;
     /* With no password at all, OpenSSL would ask for one at the terminal. */
     SSL_CTX_set_default_passwd_cb_userdata(context, (void *)(options->password ? options->password : ""));
-    if (!SSL_CTX_use_PrivateKey_file(context, keyfile, SSL_FILETYPE_PEM) || !SSL_CTX_check_private_key(context))
-        return refuse(error, "keyfile", keyfile,
-                      "cannot load the certificate's key (an encrypted one needs ssl_options.password)");
+    if (!SSL_CTX_use_PrivateKey_file(context, keyfile, SSL_FILETYPE_PEM) || !SSL_CTX_check_private_key(context)) {
+        struct error what;
+        error_set(&what, 0, "cannot load the certificate's key (an encrypted one needs %s.password)", options->family);
+        return refuse(error, options, "keyfile", keyfile, what.text);
+    }
     return true;
 }
 
 static bool load_trust(SSL_CTX *context, const struct tls_options *options, struct error *error)
 {
     if (options->cacertfile && !SSL_CTX_load_verify_file(context, options->cacertfile))
-        return refuse(error, "cacertfile", options->cacertfile, "cannot load PEM certificates");
+        return refuse(error, options, "cacertfile", options->cacertfile, "cannot load PEM certificates");
     if (!options->verify_peer)
         return !options->fail_if_no_peer_cert ||
-               error_set(error, 0, "ssl_options.fail_if_no_peer_cert = true needs ssl_options.verify = verify_peer");
+               error_set(error, 0, "%s.fail_if_no_peer_cert = true needs %s.verify = verify_peer", options->family,
+                         options->family);
     if (!options->cacertfile)
-        return error_set(error, 0, "ssl_options.verify = verify_peer needs ssl_options.cacertfile");
+        return error_set(error, 0, "%s.verify = verify_peer needs %s.cacertfile", options->family, options->family);
     SSL_CTX_set_client_CA_list(context, SSL_load_client_CA_file(options->cacertfile));
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | (options->fail_if_no_peer_cert ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
                        NULL);
@@ -58,7 +62,7 @@ static bool choose_protocols(SSL_CTX *context, const struct tls_options *options
         versions &= ~(unsigned)TLS_VERSION_1_2;
     ERR_clear_error();
     if (!versions)
-        return error_set(error, 0, "ssl_options.ciphers names no cipher of the TLS versions in use");
+        return error_set(error, 0, "%s.ciphers names no cipher of the TLS versions in use", options->family);
     SSL_CTX_set_min_proto_version(context, versions & TLS_VERSION_1_2 ? TLS1_2_VERSION : TLS1_3_VERSION);
     SSL_CTX_set_max_proto_version(context, versions & TLS_VERSION_1_3 ? TLS1_3_VERSION : TLS1_2_VERSION);
     return true;

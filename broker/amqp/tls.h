@@ -1,4 +1,4 @@
-/* The server's side of TLS for clients, set up from the `ssl_options.*` settings. */
+/* The server's side of TLS for clients, set up from a family of settings such as `ssl_options.*`. */
 #pragma once
 #include "common/buf.h"
 #include "common/error.h"
@@ -13,6 +13,7 @@ enum tls_name_type { TLS_NAME_DNS, TLS_NAME_EMAIL, TLS_NAME_URI };
 
 /* Files are PEM. Texts that are not set are NULL. */
 struct tls_options {
+    const char *family;   /* Of the settings, for errors: "ssl_options". */
     const char *certfile; /* The certificate, then any intermediates. */
     const char *keyfile;  /* NULL if the key is in `certfile`. */
     const char *password; /* Of the key. */

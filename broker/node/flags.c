@@ -27,7 +27,7 @@ static const struct flag {
     {"--bind", "ADDRESS", "For all listeners (every interface)", .key = "node.bind"},
     {"--port", "PORT", "AMQP (5672)", .role = ROLE_PORT},
     {"--cluster-port", "PORT", "For other nodes and warrenctl (25672)", .key = "distribution.listener.port"},
-    {"--http-port", "PORT", "Reserved for the HTTP API (15672)", .key = "management.tcp.port"},
+    {"--http-port", "PORT", "For the HTTP API and web UI (15672)", .key = "management.tcp.port"},
     {"--join", "HOST:PORT", "Repeatable. A blank node joins the first of these that answers", .role = ROLE_SEED},
     {"--ram", NULL, "Join as a RAM node", .key = "cluster_formation.node_type", .fixed_value = "ram"},
     {"--set", "KEY=VALUE", "Any setting", .role = ROLE_SET},

@@ -63,22 +63,34 @@ static unsigned value_set(const struct settings *settings, const char *family, c
     return set;
 }
 
-static struct tls_options tls_options(const struct settings *settings, struct buf *ciphers)
+struct key_name {
+    char text[64];
+};
+
+static struct key_name key_in(const char *family, const char *suffix)
+{
+    struct key_name name;
+    snprintf(name.text, sizeof name.text, "%s.%s", family, suffix);
+    return name;
+}
+
+static struct tls_options tls_options(const struct settings *settings, const char *family, struct buf *ciphers)
 {
     struct setting each;
-    for (size_t at = 0; settings_next(settings, "ssl_options.ciphers.", &at, &each);)
+    for (size_t at = 0; settings_next(settings, key_in(family, "ciphers.").text, &at, &each);)
         buf_printf(ciphers, "%s%s", ciphers->size ? ":" : "", each.value);
     struct tls_options tls = {
-        .certfile = settings_text(settings, "ssl_options.certfile"),
-        .keyfile = settings_text(settings, "ssl_options.keyfile"),
-        .password = settings_text(settings, "ssl_options.password"),
-        .cacertfile = settings_text(settings, "ssl_options.cacertfile"),
+        .family = family,
+        .certfile = settings_text(settings, key_in(family, "certfile").text),
+        .keyfile = settings_text(settings, key_in(family, "keyfile").text),
+        .password = settings_text(settings, key_in(family, "password").text),
+        .cacertfile = settings_text(settings, key_in(family, "cacertfile").text),
         .ciphers = (const char *)ciphers->data,
-        .versions = value_set(settings, "ssl_options.versions.", (const char *[]){"tlsv1.2", "tlsv1.3", NULL}),
-        .depth = (unsigned)settings_number(settings, "ssl_options.depth"),
-        .verify_peer = settings_is(settings, "ssl_options.verify", "verify_peer"),
-        .fail_if_no_peer_cert = settings_is(settings, "ssl_options.fail_if_no_peer_cert", "true"),
-        .honor_cipher_order = settings_is(settings, "ssl_options.honor_cipher_order", "true"),
+        .versions = value_set(settings, key_in(family, "versions.").text, (const char *[]){"tlsv1.2", "tlsv1.3", NULL}),
+        .depth = (unsigned)settings_number(settings, key_in(family, "depth").text),
+        .verify_peer = settings_is(settings, key_in(family, "verify").text, "verify_peer"),
+        .fail_if_no_peer_cert = settings_is(settings, key_in(family, "fail_if_no_peer_cert").text, "true"),
+        .honor_cipher_order = settings_is(settings, key_in(family, "honor_cipher_order").text, "true"),
         .login_from = TLS_LOGIN_ALTERNATIVE_NAME,
         .name_index = (unsigned)settings_number(settings, "ssl_cert_login_san_index"),
     };
@@ -91,6 +103,31 @@ static struct tls_options tls_options(const struct settings *settings, struct bu
     if (settings_is(settings, "ssl_cert_login_san_type", "uri"))
         tls.name_type = TLS_NAME_URI;
     return tls;
+}
+
+static void add_http_listener(struct front *front, const struct settings *settings, uint64_t port, const char *address,
+                              bool tls)
+{
+    if (!port)
+        return;
+    struct front_listener *listener = &front->http[front->http_count++];
+    *listener = (struct front_listener){.address.port = (uint16_t)port, .tls = tls};
+    address = address ? address : settings_text(settings, "node.bind");
+    snprintf(listener->address.host, sizeof listener->address.host, "%s", address ? address : "");
+}
+
+/* As in RabbitMQ, whoever asks only for HTTPS gets no plain port. */
+static void add_http_listeners(struct front *front, const struct settings *settings)
+{
+    const char *port =
+        settings_given(settings, "management.listener.port") ? "management.listener.port" : "management.tcp.port";
+    const char *address =
+        settings_given(settings, "management.listener.ip") ? "management.listener.ip" : "management.tcp.ip";
+    uint64_t tls_port = settings_number(settings, "management.ssl.port");
+    if (settings_given(settings, port) || !tls_port)
+        add_http_listener(front, settings, settings_number(settings, port), settings_text(settings, address), false);
+    add_http_listener(front, settings, tls_port, settings_text(settings, "management.ssl.ip"), true);
+    front->https = tls_options(settings, "management.ssl", &front->https_ciphers);
 }
 
 _Static_assert(TLS_VERSION_1_2 == 1 && TLS_VERSION_1_3 == 2 && AMQP_MECHANISM_PLAIN == 1 &&
@@ -110,8 +147,9 @@ bool front_init(struct front *front, const struct settings *settings, struct err
         .frame_max = (uint32_t)settings_number(settings, "frame_max"),
         .max_message_bytes = (uint32_t)settings_number(settings, "max_message_size"),
         .handshake_timeout_ms = settings_number(settings, "handshake_timeout"),
-        .tls = tls_options(settings, &front->ciphers),
+        .tls = tls_options(settings, "ssl_options", &front->ciphers),
     };
+    add_http_listeners(front, settings);
     if (!add_listeners(front, settings, false, error))
         return false;
     size_t plain = front->listener_count;
@@ -129,4 +167,5 @@ void front_deinit(struct front *front)
 {
     free(front->loopback_users);
     buf_deinit(&front->ciphers);
+    buf_deinit(&front->https_ciphers);
 }

@@ -3,7 +3,7 @@
 #include "broker/amqp/server.h"
 #include "broker/node/settings.h"
 
-enum { FRONT_MAX_LISTENERS = 32 };
+enum { FRONT_MAX_LISTENERS = 32, FRONT_HTTP_LISTENERS = 2 };
 
 struct front_listener {
     struct listener_address address;
@@ -17,6 +17,11 @@ struct front {
     const char **loopback_users; /* Ends with NULL. */
     struct amqp_options amqp;    /* The fields that are settings. */
     struct buf ciphers;
+
+    struct front_listener http[FRONT_HTTP_LISTENERS];
+    size_t http_count;
+    struct tls_options https;
+    struct buf https_ciphers;
 };
 
 /* Also reads the TLS files, to find their faults early. Call front_deinit either way. */

@@ -186,6 +186,12 @@ static void advance(struct task *task)
     }
 }
 
+bool node_reload_tls(struct node *node, struct error *error)
+{
+    return (!node->broker || amqp_server_reload_tls(node->broker->amqp, error)) &&
+           (!node->https.reload_tls || node->https.reload_tls(node->https.owner, error));
+}
+
 void node_provisioned(struct node *node)
 {
     node->stage = NODE_PROVISIONED;

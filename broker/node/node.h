@@ -36,7 +36,13 @@ struct node_hooks {
     void (*on_broker_end)(void *owner);
 };
 
-/* Others read these fields, and change only `hooks`, before the loop runs, `alarm_limits` and the logs. */
+/* Whoever serves HTTPS, if anyone does. */
+struct node_https {
+    void *owner;
+    bool (*reload_tls)(void *owner, struct error *error);
+};
+
+/* Others read these fields, and change only `hooks` and `https`, before the loop runs, `alarm_limits` and the logs. */
 struct node {
     struct loop *loop;
     struct log log;
@@ -44,6 +50,7 @@ struct node {
     struct client_logs client_logs;
     const struct settings *settings;
     struct node_hooks hooks;
+    struct node_https https;
     struct net *net;
     struct store *store;
     struct cluster *cluster;
@@ -71,6 +78,9 @@ struct node *node_open(struct loop *loop, const struct settings *settings, struc
 void node_announce(const struct node *node);
 /* Call once the loop has stopped. */
 void node_free(struct node *node);
+
+/* Reads the certificates and keys again, for new connections. On failure the old ones stay in use. */
+MUST_USE bool node_reload_tls(struct node *node, struct error *error);
 
 void node_provisioned(struct node *node);
 /* Any other mode than NODE_SERVING closes the clients at once. */

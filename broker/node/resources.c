@@ -2,6 +2,7 @@
 
 #include "broker/node/files.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdlib.h>
@@ -83,6 +84,18 @@ uint64_t resources_free_disk_bytes(int directory_fd)
     struct statvfs status;
     return fstatvfs(directory_fd, &status) == 0 && status.f_blocks ? (uint64_t)status.f_bavail * status.f_frsize
                                                                    : UINT64_MAX;
+}
+
+uint64_t resources_open_descriptors(void)
+{
+    DIR *directory = opendir("/proc/self/fd");
+    if (!directory)
+        return 0;
+    uint64_t entries = 0;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        entries += entry->d_name[0] != '.';
+    closedir(directory);
+    return entries - 1; /* The directory's own. */
 }
 
 uint64_t resources_raise_descriptor_limit(void)

@@ -17,5 +17,7 @@ void resources_trim_memory(void);
 /* Space that an ordinary user may still fill, or UINT64_MAX if the file system does not say. */
 uint64_t resources_free_disk_bytes(int directory_fd);
 
+/* Zero if they cannot be counted. */
+uint64_t resources_open_descriptors(void);
 /* Raises the limit on open descriptors as far as is allowed, and returns it. */
 uint64_t resources_raise_descriptor_limit(void);

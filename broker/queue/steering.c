@@ -37,6 +37,17 @@ bool handle_stranded(const struct handle *handle)
     return handle->health == GROUP_STRANDED;
 }
 
+bool handle_has_copy_on(const struct handle *handle, uint64_t node)
+{
+    struct placement placement;
+    group_placement(handle->group, &placement);
+    for (size_t i = 0; i < placement.count; i++) {
+        if (placement.copies[i].node == node)
+            return true;
+    }
+    return false;
+}
+
 bool handle_depends_on(const struct handle *handle, uint64_t node)
 {
     struct placement placement;

@@ -16,6 +16,8 @@ bool handle_syncs_manually(const struct handle *handle);
 /* True if the master is down and no copy may take over. */
 bool handle_stranded(const struct handle *handle);
 
+/* True if the queue lists a copy on the node, whether that is up or down. */
+bool handle_has_copy_on(const struct handle *handle, uint64_t node);
 /* True if the node has a synchronised copy and no other member has one, whether they are up or down. */
 bool handle_depends_on(const struct handle *handle, uint64_t node);
 /* True if the queue confirms by a majority of its copies, and the node has one that the majority needs. */

@@ -7,6 +7,11 @@ enum { FLAG_DURABLE = 1, FLAG_AUTO_DELETE = 2, FLAG_INTERNAL = 4 };
 static const struct exchange_type *const types[] = {&direct_exchange, &fanout_exchange, &topic_exchange,
                                                     &headers_exchange, &consistent_hash_exchange};
 
+const char *exchange_type_name(size_t index)
+{
+    return index < COUNT_OF(types) ? types[index]->name : index == COUNT_OF(types) ? DELAY_TYPE : NULL;
+}
+
 bool exchange_spec_delayed(const struct exchange_spec *spec)
 {
     return slice_equal(spec->type, SLICE(DELAY_TYPE));

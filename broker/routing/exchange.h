@@ -12,6 +12,9 @@ struct exchange_spec {
 const struct exchange *exchange_find(const struct router *router, struct slice vhost, struct slice name);
 const struct exchange *exchange_next(const struct router *router, size_t *position);
 
+/* The name of each type that may be declared, then NULL. */
+const char *exchange_type_name(size_t index);
+
 const struct exchange_spec *exchange_spec(const struct exchange *exchange);
 /* The `created` stamp of its record, which is in TABLE_EXCHANGES under its scoped key. */
 uint64_t exchange_identity(const struct exchange *exchange);

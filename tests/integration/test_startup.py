@@ -62,11 +62,9 @@ def test_paths_default_to_the_home_directory(lab):
     assert f"node.cookie_file = {home}/.warren.cookie\n" in done.stdout
 
 
-def test_tuning_keys_are_reported_and_no_http_port_opens(lab):
+def test_tuning_keys_are_reported(lab):
     node = lab.node({"hipe_compile": "true"})
     assert "hipe_compile is unused" in node.log()
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection((HOST, node.http_port))
 
 
 @pytest.mark.parametrize("stop", [

@@ -1,5 +1,6 @@
 /* warren: runs one node in the foreground. */
 #include "broker/admin/admin.h"
+#include "broker/http/management.h"
 #include "broker/node/flags.h"
 #include "broker/node/keys.h"
 #include "broker/node/node.h"
@@ -24,7 +25,7 @@ static void on_signal(evutil_socket_t number, UNUSED short events, void *owner)
     } else if (number != SIGHUP) {
         log_info(&node->log, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
         node_stop(node);
-    } else if (node->broker && !amqp_server_reload_tls(node->broker->amqp, &error)) {
+    } else if (!node_reload_tls(node, &error)) {
         log_error(&node->log, "the old certificates stay in use: %s", error.text);
     }
 }
@@ -35,6 +36,11 @@ static bool serve(struct node *node, struct error *error)
     struct admin *admin = admin_new(node, error);
     if (!admin)
         return false;
+    struct management *management = management_new(node, admin, error);
+    if (!management) {
+        admin_free(admin);
+        return false;
+    }
     struct event *signals[COUNT_OF(numbers)];
     sigset_t held;
     sigemptyset(&held);
@@ -54,6 +60,7 @@ static bool serve(struct node *node, struct error *error)
     for (int i = 0; i < FAREWELL_PASSES; i++)
         loop_pass(node->loop, 0);
     admin_free(admin);
+    management_free(management);
     *error = node->failure;
     return !error->text[0];
 }
