@@ -175,6 +175,7 @@ static void review_as_master(struct group *group, struct placement *placement)
     const struct cluster *cluster = group->groups->options.cluster;
     struct wish wish = wish_of(group);
     group->quorum = wish.quorum;
+    group->ordered = wish.ordered;
     group->manual_sync = wish.manual_sync && !placement_evacuating(placement, cluster);
     group->async_replication = wish.async_replication && !group->handing_over;
     feeds_follow(group, placement);

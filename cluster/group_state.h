@@ -108,7 +108,7 @@ struct group {
     bool marks_known, origins_known, used;
 
     bool leading, durable;
-    bool quorum, manual_sync, sync_ordered, async_replication;
+    bool quorum, ordered, manual_sync, sync_ordered, async_replication;
     uint64_t id_start, id_ceiling; /* Sequences. */
     uint64_t next_position;        /* While there are no feeds. */
     uint64_t heir;

@@ -103,6 +103,13 @@ static void broadcast(struct feeds *feeds, enum mirror_frame type, size_t count,
     feeds_flush_soon(feeds);
 }
 
+static bool gets_new_entries_later(const struct group *group, const struct feed *feed)
+{
+    if (group->ordered && (feed->copy.synchronised || feed->proposed))
+        return true;
+    return !feed->copy.synchronised && feed_overloaded(feed, LIVE_LIMIT_BYTES);
+}
+
 void mirror_add(struct group *group, const struct entry *entry, struct origin origin)
 {
     origins_record(&group->origins, origin, 0);
@@ -114,8 +121,7 @@ void mirror_add(struct group *group, const struct entry *entry, struct origin or
         struct feed *feed = &feeds->items[i];
         if (!feed->link)
             continue;
-        if (UNLIKELY(feed->state != FEED_CURRENT) && !feed->copy.synchronised &&
-            feed_overloaded(feed, LIVE_LIMIT_BYTES))
+        if (UNLIKELY(feed->state != FEED_CURRENT) && gets_new_entries_later(group, feed))
             ranges_add(&feed->missing, entry->id, entry->id);
         else
             feed_send_entry(group, feed, entry, origin);
@@ -201,12 +207,16 @@ bool mirror_may_deliver(struct group *group, uint64_t id, uint32_t ahead)
     return false;
 }
 
+bool mirror_may_be_replaced(const struct group *group)
+{
+    return group->feeds && !mnesia_current(cluster_db(group->groups->options.cluster));
+}
+
 bool mirror_deliver(struct group *group, uint64_t id)
 {
     struct lane *lane = group_lane(group, entry_lane(id));
     lane->delivered = max_u64(lane->delivered, id);
-    /* A master without a lease may have been replaced, and its successor may have delivered the entry already. */
-    return id <= lane->doubt || (group->feeds && !mnesia_current(cluster_db(group->groups->options.cluster)));
+    return id <= lane->doubt || mirror_may_be_replaced(group);
 }
 
 void mirror_retract_marks(struct group *group)

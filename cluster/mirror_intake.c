@@ -107,6 +107,10 @@ static void start_stream(struct group *group, uint32_t stream, const struct rang
     *group->intake = (struct intake){.group = group, .stream = stream, .origins = ORIGINS_KEPT};
     if (synchronised && !missing.count)
         adopt_origins(group, c);
+    struct wish wish;
+    group->groups->options.ops->wish(group->owner, &wish);
+    if (wish.ordered) /* Until END, even new entries come as fetched ones do, without their origins. */
+        group->intake->origins = ORIGINS_KEPT;
     if (!synchronised || !cursor_ok(c) || (missing.count && (diverged || storage->damaged(group->backlog))))
         forget_origins(group);
     ranges_encode(&missing, mirror_frame_begin(link, MIRROR_WANT, group->id, stream));

@@ -30,6 +30,7 @@ struct wish {
     size_t node_count; /* If not zero, only these nodes are eligible. */
     uint64_t nodes[CLUSTER_MAX_MEMBERS];
     bool quorum;             /* Confirm only with a majority synchronised, and do not replace a copy that is down. */
+    bool ordered;            /* A synchronised slave gets each lane's entries in order, so that it holds a prefix. */
     bool manual_sync;        /* A new slave fetches old messages only when told to. */
     bool promote_on_failure; /* Even a slave that is not synchronised, here and below. */
     bool promote_on_shutdown;

@@ -1,19 +1,20 @@
 #include "broker/queue/definition.h"
 
 #include "broker/amqp/reply.h"
-#include "broker/amqp/table.h"
+#include "broker/queue/stream_arguments.h"
 
 #include <inttypes.h>
 
 /* A definition's version is its type's feature level, so a release that lacks the type refuses only such rows. */
 enum { DEFINITION_DURABLE = 1, DEFINITION_AUTO_DELETE = 2 };
 
-enum form { FORM_INTEGER, FORM_BOOLEAN, FORM_NAME, FORM_CHOICE, FORM_TYPE };
+enum form { FORM_INTEGER, FORM_BOOLEAN, FORM_NAME, FORM_CHOICE, FORM_TYPE, FORM_INTERVAL };
 enum scope {
     SCOPE_ANY,
     SCOPE_CLASSIC = 1 << QUEUE_CLASSIC,
     SCOPE_QUORUM = 1 << QUEUE_QUORUM,
     SCOPE_STREAM = 1 << QUEUE_STREAM,
+    SCOPE_CONSUMED = SCOPE_CLASSIC | SCOPE_QUORUM,
 };
 
 struct argument {
@@ -29,29 +30,31 @@ struct argument {
 #define LOCATORS "client-local", "min-masters", "least-leaders", "random", "balanced"
 
 static const struct argument arguments[] = {
-    {"x-expires", FORM_INTEGER, .least = 1, .most = MESSAGE_MAX_TTL_MS},
-    {"x-message-ttl", FORM_INTEGER, .most = MESSAGE_MAX_TTL_MS},
-    {"x-dead-letter-exchange", .form = FORM_NAME},
-    {"x-dead-letter-routing-key", .form = FORM_NAME},
+    {"x-expires", FORM_INTEGER, SCOPE_CONSUMED, .least = 1, .most = MESSAGE_MAX_TTL_MS},
+    {"x-message-ttl", FORM_INTEGER, SCOPE_CONSUMED, .most = MESSAGE_MAX_TTL_MS},
+    {"x-dead-letter-exchange", FORM_NAME, .scope = SCOPE_CONSUMED},
+    {"x-dead-letter-routing-key", FORM_NAME, .scope = SCOPE_CONSUMED},
     {"x-dead-letter-strategy", FORM_CHOICE, SCOPE_QUORUM, .choices = {"at-most-once", "at-least-once"},
      .refusal = "invalid_dlx_strategy"},
-    {"x-max-length", .form = FORM_INTEGER},
+    {"x-max-length", FORM_INTEGER, .scope = SCOPE_CONSUMED},
     {"x-max-length-bytes", .form = FORM_INTEGER},
     {"x-max-priority", FORM_INTEGER, SCOPE_CLASSIC, .most = UINT8_MAX},
-    {"x-overflow", FORM_CHOICE, .choices = {"drop-head", "reject-publish", "reject-publish-dlx"},
+    {"x-overflow", FORM_CHOICE, SCOPE_CONSUMED, .choices = {"drop-head", "reject-publish", "reject-publish-dlx"},
      .refusal = "invalid_overflow"},
     {"x-queue-mode", FORM_CHOICE, SCOPE_CLASSIC, .choices = {"default", "lazy"}, .refusal = "unsupported queue mode "},
-    {"x-queue-version", FORM_INTEGER, .least = 1, .most = 2},
-    {"x-single-active-consumer", .form = FORM_BOOLEAN},
+    {"x-queue-version", FORM_INTEGER, SCOPE_CONSUMED, .least = 1, .most = 2},
+    {"x-single-active-consumer", FORM_BOOLEAN, .scope = SCOPE_CONSUMED},
     {"x-queue-type", FORM_TYPE, .choices = {"undefined"}, .refusal = "unsupported queue type ", .uncompared = true},
     {"x-queue-master-locator", FORM_CHOICE, SCOPE_CLASSIC, .choices = {LOCATORS},
      .refusal = "invalid_queue_locator_arg"},
     {"x-queue-leader-locator", FORM_CHOICE, .choices = {LOCATORS}, .refusal = "invalid_queue_locator_arg"},
-    {"x-delivery-limit", FORM_INTEGER, .least = INT64_MIN},
+    {"x-delivery-limit", FORM_INTEGER, SCOPE_CONSUMED, .least = INT64_MIN},
     {"x-max-in-memory-length", FORM_INTEGER, .scope = SCOPE_QUORUM},
     {"x-max-in-memory-bytes", FORM_INTEGER, .scope = SCOPE_QUORUM},
-    {"x-max-age", FORM_NAME, .scope = SCOPE_STREAM},
-    {"x-stream-max-segment-size-bytes", FORM_INTEGER, .scope = SCOPE_STREAM},
+    {"x-max-age", FORM_INTERVAL, .scope = SCOPE_STREAM},
+    {"x-stream-max-segment-size-bytes", FORM_INTEGER, SCOPE_STREAM, .most = STREAM_MAX_SEGMENT_BYTES},
+    {"x-stream-filter-size-bytes", FORM_INTEGER, .least = 16, .most = UINT8_MAX, .uncompared = true},
+    {"x-initial-cluster-size", FORM_INTEGER, .least = 1, .uncompared = true},
     {"x-quorum-initial-group-size", FORM_INTEGER, SCOPE_QUORUM, .least = 1},
     {"x-lookup", .form = FORM_BOOLEAN},
     {"x-lookup-header", .form = FORM_NAME},
@@ -87,6 +90,7 @@ static bool argument_valid(const struct queue_spec *spec, const struct argument 
     struct buf fault = {0};
     struct slice text;
     bool flag;
+    uint64_t age_ms;
     const struct queue_type *type = queue_type_of(spec->arguments);
     if (argument->form == FORM_NAME && !field_text(field, &text))
         return error_set(error, REPLY_PRECONDITION_FAILED, "invalid type '%s' for arg '%s' in " QUEUE_TITLE,
@@ -101,6 +105,8 @@ static bool argument_valid(const struct queue_spec *spec, const struct argument 
         buf_printf(&fault, "{unacceptable_type,%s}", field_type_name(field));
     else if (argument->form == FORM_CHOICE || (argument->form == FORM_TYPE && !queue_type_named(text)))
         check_choice(argument, text, &fault);
+    else if (argument->form == FORM_INTERVAL && !stream_interval(text, &age_ms))
+        buf_printf(&fault, "invalid_max_age");
     else if (argument->form == FORM_NAME && text.size > UINT8_MAX)
         buf_printf(&fault, "\"longer than 255 bytes\"");
     bool valid = !fault.size || error_set(error, REPLY_PRECONDITION_FAILED, "invalid arg '%s' for " QUEUE_TITLE ": %s",

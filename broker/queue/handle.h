@@ -87,6 +87,7 @@ struct hold {
 struct delivery {
     struct hold hold;     /* Not to be settled if the delivery was no-ack. */
     struct blob *message; /* Borrowed for the callback. */
+    uint64_t offset;      /* If the queue is a stream. */
     uint32_t deliveries;  /* Earlier ones that came back. */
     bool redelivered;
 };
@@ -102,7 +103,7 @@ void handle_settle(struct handle *handle, struct hold hold, enum settlement sett
 
 struct handle_reply {
     const struct error *error; /* NULL on success; otherwise it has a reply code, and the rest is unset. */
-    uint64_t messages;         /* Ready ones: now, or purged, or deleted with the queue. */
+    uint64_t messages;         /* Ready ones: now, or purged, or deleted with the queue. Or an offset. */
     uint64_t unacked, ready_bytes, unacked_bytes;
     uint32_t consumers;
     const struct delivery *delivery; /* For handle_get. NULL if the queue was empty. */
@@ -125,10 +126,27 @@ void handle_purge(struct handle *handle, struct handle_call *call);
  * NULL. Deleting a deleted queue succeeds. */
 void handle_delete(struct handle *handle, bool if_unused, bool if_empty, struct handle_call *call);
 
+/* For a stream's consumer groups. `arguments` are as a consumer's: they name the group and, for a rewind, its new
+ * place, whose offset is in the reply. Both reply once the change is as safe as a confirmed message. */
+void handle_rewind_group(struct handle *handle, struct slice arguments, struct handle_call *call);
+void handle_delete_group(struct handle *handle, struct slice arguments, struct handle_call *call);
+
+struct group_facts {
+    struct slice name;
+    uint64_t offset, lag; /* The first message that is not acknowledged, and how many there are. */
+    uint64_t unacked;     /* Those of them that consumers hold. */
+    uint32_t consumers;
+    uint64_t first_offset, next_offset; /* The stream's. */
+};
+
+/* Yields each group once, if the master is on this node. Start with *position = 0, and finish in the same pass. */
+bool handle_next_group(const struct handle *handle, size_t *position, struct group_facts *out);
+
 struct consumer_options {
     uint32_t prefetch; /* Zero means no limit. */
     int32_t priority;
     bool no_ack, exclusive, cancel_on_failover;
+    struct slice arguments; /* For a stream: a field table that stream_arguments_read accepts. */
     void *owner;
     void (*on_delivery)(void *owner, const struct delivery *delivery);
     /* The queue was deleted or lost. The consumer is already freed. */

@@ -16,6 +16,11 @@ struct consumer {
     struct ring parked; /* Of struct entry. */
     struct task resume;
     struct timer parking;
+
+    /* Of a stream. */
+    struct blob *arguments;
+    uint64_t offset; /* Where it started, or for one that reads alone, what comes next. */
+    bool alone;      /* No master holds its deliveries, so none can go back. */
 };
 
 static inline struct consumer *find(struct handle *handle, uint32_t id)
@@ -40,11 +45,13 @@ static struct op state_terms(struct consumer *consumer, uint8_t kind)
 {
     const struct consumer_options *options = &consumer->options;
     consumer->granted_bytes = grant(consumer);
+    bool argued = consumer->arguments && kind == OP_CONSUME;
     return (struct op){.kind = kind,
                        .flags = (uint8_t)((options->no_ack ? OP_NO_ACK : 0) | (options->exclusive ? OP_EXCLUSIVE : 0) |
-                                          (consumer->paused ? OP_PAUSED : 0)),
+                                          (consumer->paused ? OP_PAUSED : 0) | (argued ? OP_ARGUMENTS : 0)),
                        .consumer = consumer->id,
-                       .terms = {options->prefetch, options->priority, consumer->granted_bytes}};
+                       .terms = {options->prefetch, options->priority, consumer->granted_bytes},
+                       .arguments = consumer->arguments};
 }
 
 static void queue_credit(struct consumer *consumer)
@@ -78,8 +85,8 @@ void consumers_restore(struct handle *handle, struct buf *out)
         consumer->received_bytes = 0;
         consumer->credit_queued = false; /* That op may have been given up. */
         if (consumer->rank)
-            protocol_put_restoration(
-                out, &(struct restoration){state_terms(consumer, OP_CONSUME), consumer->rank, consumer->outstanding});
+            protocol_put_restoration(out, &(struct restoration){state_terms(consumer, OP_CONSUME), consumer->rank,
+                                                                consumer->outstanding, consumer->offset});
     }
 }
 
@@ -113,6 +120,7 @@ static void consumer_free(struct handle *handle, struct consumer *consumer)
     handle->recent = NULL;
     task_cancel(&consumer->resume);
     timer_stop(&consumer->parking);
+    blob_unref(consumer->arguments);
     free(consumer);
 }
 
@@ -159,13 +167,18 @@ void consumers_on_loss(struct handle *handle, bool failover)
     free(ids);
 }
 
-void consumers_establish(struct handle *handle, uint32_t id, uint64_t rank)
+void consumers_establish(struct handle *handle, uint32_t id, const struct answer *answer)
 {
     struct consumer *consumer = find(handle, id);
-    if (consumer && rank)
-        consumer->rank = rank;
-    else if (consumer)
+    if (consumer && answer) {
+        consumer->rank = answer->stamp;
+        consumer->offset = answer->messages;
+    } else if (consumer) {
         consumer_free(handle, consumer);
+    } else if (answer && handle->rules.type->retains) {
+        /* A stream may answer late, so the request may have gone to a new master after the cancel did. */
+        handle_push(handle, (struct op){.kind = OP_CANCEL, .consumer = id});
+    }
 }
 
 struct consumer *handle_consume(struct handle *handle, const struct consumer_options *options, struct handle_call *call)
@@ -176,6 +189,8 @@ struct consumer *handle_consume(struct handle *handle, const struct consumer_opt
     struct consumer *consumer = xmalloc(sizeof *consumer);
     *consumer = (struct consumer){
         .handle = handle, .options = *options, .id = handle->last_consumer, .window_bytes = LEAST_WINDOW_BYTES};
+    if (handle->rules.type->retains)
+        consumer->arguments = requests_keep_arguments(options->arguments);
     idmap_put(&handle->consumers, consumer->id, consumer);
     requests_start(handle, state_terms(consumer, OP_CONSUME), call);
     return consumer;
@@ -203,6 +218,7 @@ static inline void hand_over(struct consumer *consumer, const struct entry *entr
     struct handle *handle = consumer->handle;
     struct delivery delivery = {.hold = {entry->id, consumer->id, handle->lease},
                                 .message = entry->message,
+                                .offset = reading_offset(entry->id),
                                 .deliveries = entry->deliveries,
                                 .redelivered = entry->redelivered};
     if (!settled && consumer->options.no_ack)
@@ -231,6 +247,8 @@ static void resume(struct task *task)
 static void on_parked(struct timer *timer)
 {
     struct consumer *consumer = CONTAINER_OF(timer, struct consumer, parking);
+    if (consumer->alone)
+        return;
     if (consumer->paused && handle_confirmed(consumer->handle, consumer->credit_number)) {
         return_parked(consumer);
         consumer->window_bytes = LEAST_WINDOW_BYTES;
@@ -262,8 +280,12 @@ bool handle_wants(struct handle *handle, uint32_t id, bool *at_once)
 void handle_on_delivery(struct handle *handle, uint32_t id, const struct entry *entry, bool settled)
 {
     struct consumer *consumer = find(handle, id);
-    if (!settled)
+    if (consumer && UNLIKELY(consumer->arguments) && reading_number(entry->id) == READING_ALONE) {
+        consumer->alone = true;
+        consumer->offset = reading_offset(entry->id) + 1;
+    } else if (!settled) {
         ranges_add(&handle->held, entry->id, entry->id);
+    }
     if (UNLIKELY(!consumer)) {
         return_unseen(handle, id, entry->id);
         return;

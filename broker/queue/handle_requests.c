@@ -4,6 +4,8 @@
 #include "broker/queue/state.h"
 #include "broker/store/tables.h"
 
+#include <errno.h>
+
 struct handle_request {
     struct list link;
     struct handle *handle;
@@ -23,6 +25,8 @@ static struct handle_request *request_new(struct handle *handle, struct op op, s
 {
     struct handle_request *request = xmalloc(sizeof *request);
     *request = (struct handle_request){.handle = handle, .call = call, .op = op};
+    if (op.flags & OP_ARGUMENTS)
+        blob_ref(op.arguments);
     if (call)
         call->pending = request;
     list_push(&handle->requests, &request->link);
@@ -40,6 +44,14 @@ void requests_start(struct handle *handle, struct op op, struct handle_call *cal
     issue(request_new(handle, op, call));
 }
 
+struct blob *requests_keep_arguments(struct slice table)
+{
+    struct blob *copy = blob_copy(table);
+    if (!copy)
+        system_failed("malloc", ENOMEM);
+    return copy;
+}
+
 void handle_abandon(struct handle_call *call)
 {
     if (call->pending)
@@ -53,6 +65,7 @@ static void request_free(struct handle_request *request)
         request->call->pending = NULL;
     mnesia_abandon(&request->commit);
     list_remove(&request->link);
+    protocol_release(&request->op);
     free(request);
 }
 
@@ -74,7 +87,7 @@ static void finish(struct handle_request *request, const struct error *error, co
                                  .consumers = answer->consumers,
                                  .delivery = delivery};
     if (request->op.kind == OP_CONSUME)
-        consumers_establish(request->handle, request->op.consumer, error ? 0 : answer->stamp);
+        consumers_establish(request->handle, request->op.consumer, error ? NULL : answer);
     request_free(request);
     if (call)
         call->done(call, &reply);
@@ -185,12 +198,27 @@ static void finish_get(struct handle *handle, struct handle_request *request, co
 
 static void refuse(struct handle_request *request)
 {
-    static const char *const reasons[] = {
-        [VERDICT_IN_USE] = "in use", [VERDICT_NOT_EMPTY] = "not empty", [VERDICT_EXCLUSIVE] = "in exclusive use"};
-    uint8_t verdict = request->answer.verdict;
+    static const struct refusal {
+        enum reply_code code;
+        const char *reason;
+    } refusals[] = {
+        [VERDICT_IN_USE] = {REPLY_PRECONDITION_FAILED, "in use"},
+        [VERDICT_NOT_EMPTY] = {REPLY_PRECONDITION_FAILED, "not empty"},
+        [VERDICT_EXCLUSIVE] = {REPLY_ACCESS_REFUSED, "in exclusive use"},
+        [VERDICT_UNSUPPORTED] = {REPLY_PRECONDITION_FAILED, "is not a stream"},
+        [VERDICT_NO_GROUP] = {REPLY_NOT_FOUND, "has no such consumer group"},
+        [VERDICT_GROUP_IN_USE] = {REPLY_PRECONDITION_FAILED, "has consumers in that group"},
+        [VERDICT_TOO_MANY_GROUPS] = {REPLY_PRECONDITION_FAILED, "has reached its limit of consumer groups"},
+        [VERDICT_OTHER_FILTER] = {REPLY_PRECONDITION_FAILED, "has consumers with another filter in that group"},
+    };
+    const struct refusal *refusal = &refusals[request->answer.verdict];
+    const struct queue_spec *spec = &request->handle->spec;
     struct error error;
-    error_set(&error, verdict == VERDICT_EXCLUSIVE ? REPLY_ACCESS_REFUSED : REPLY_PRECONDITION_FAILED,
-              QUEUE_TITLE " %s", QUEUE_TITLE_ARGS(&request->handle->spec), reasons[verdict]);
+    if (request->op.kind == OP_GET || request->op.kind == OP_PURGE)
+        error_set(&error, REPLY_NOT_IMPLEMENTED, "%s not supported by stream queues " QUEUE_TITLE,
+                  request->op.kind == OP_GET ? "basic.get" : "queue.purge", QUEUE_TITLE_ARGS(spec));
+    else
+        error_set(&error, (int)refusal->code, QUEUE_TITLE " %s", QUEUE_TITLE_ARGS(spec), refusal->reason);
     finish(request, &error, NULL);
 }
 
@@ -211,7 +239,7 @@ void handle_on_answer(struct handle *handle, const struct answer *answer, const 
     if (request) {
         request->answer = *answer;
         request->answered = true;
-        if (request->op.kind == OP_PURGE)
+        if (request->op.kind == OP_PURGE && answer->verdict == VERDICT_DONE)
             return;
         handle_strike(handle, answer->number);
     }
@@ -238,6 +266,23 @@ void handle_get(struct handle *handle, bool no_ack, struct handle_call *call)
 void handle_purge(struct handle *handle, struct handle_call *call)
 {
     requests_start(handle, (struct op){.kind = OP_PURGE}, call);
+}
+
+static void steer_group(struct handle *handle, uint8_t kind, struct slice arguments, struct handle_call *call)
+{
+    struct op op = {.kind = kind, .flags = OP_ARGUMENTS, .arguments = requests_keep_arguments(arguments)};
+    requests_start(handle, op, call);
+    blob_unref(op.arguments);
+}
+
+void handle_rewind_group(struct handle *handle, struct slice arguments, struct handle_call *call)
+{
+    steer_group(handle, OP_REWIND, arguments, call);
+}
+
+void handle_delete_group(struct handle *handle, struct slice arguments, struct handle_call *call)
+{
+    steer_group(handle, OP_FORGET, arguments, call);
 }
 
 void handle_delete(struct handle *handle, bool if_unused, bool if_empty, struct handle_call *call)

@@ -1,5 +1,5 @@
 /* A master's life, and what changes its entries: publishing, purging and deleting. */
-#include "broker/queue/master_state.h"
+#include "broker/queue/readings.h"
 
 #include <inttypes.h>
 
@@ -39,8 +39,14 @@ struct queue *queue_new(struct handle *handle, bool fresh)
     if (backlog_damaged(backlog))
         log_error(handle->queues->options.log, "%s has lost messages that could not be read from disk",
                   queues_title(handle->queues, handle));
+    if (queue->rules->type->retains) {
+        queue->history = history_new(queue, fresh);
+        queue->readings = readings_new(queue, fresh);
+    }
     if (fresh)
         queue_review_use(queue, false);
+    else if (queue->readings)
+        queue_work_soon(queue);
     else
         roll_call_join(handle->queues, &queue->roll_call);
     queue_meter_lengths(queue, queue_lengths(queue));
@@ -59,6 +65,10 @@ void queue_free(struct queue *queue, bool stopping)
     for (struct list *link; (link = list_pop(&queue->attachments));)
         attachment_free(CONTAINER_OF(link, struct attachment, link));
     letters_free(queue);
+    if (queue->readings) {
+        readings_free(queue->readings, stopping);
+        history_free(queue->history);
+    }
     delays_free(queue->delays);
     if (backlog_live(queue->backlog)->count != queue->ready->count)
         backlog_release(queue->backlog, 1, UINT64_MAX - 1);
@@ -107,15 +117,22 @@ void queue_work(struct queue *queue)
     if (UNLIKELY(queue->gathering || queue->sealed)) {
         if (queue->lingering)
             queue_linger(queue);
+        if (queue->readings)
+            readings_load(queue->readings);
         if (queue->budget_bytes <= 0)
             work_next_pass(queue);
         return;
     }
-    queue_deliver(queue);
+    if (UNLIKELY(queue->readings))
+        readings_work(queue->readings);
+    else
+        queue_deliver(queue);
     bool unfinished = queue->budget_bytes <= 0;
     queue->budget_bytes = PASS_BYTES;
     if (UNLIKELY(queue->delays))
         delays_work(queue->delays);
+    else if (UNLIKELY(queue->history))
+        history_retain(queue->history);
     else
         queue_tidy(queue);
     if (UNLIKELY(queue->letters))
@@ -149,6 +166,10 @@ void queue_remove(struct queue *queue, struct range ids)
 
 void queue_return(struct queue *queue, struct range ids, bool seen)
 {
+    if (UNLIKELY(queue->readings)) {
+        cohorts_settle(queue->readings, ids, seen ? SETTLE_REQUEUE : SETTLE_UNSEEN);
+        return;
+    }
     if (seen) {
         backlog_count_delivery(queue->backlog, ids.first, ids.last);
         mirror_count_delivery(queue->group, ids.first, ids.last);
@@ -184,6 +205,8 @@ void queue_rules_changed(struct queue *queue)
     if (expires_ms != queue->expires_ms)
         queue_review_use(queue, false);
     queue->expires_ms = expires_ms;
+    if (queue->history)
+        history_rules_changed(queue->history);
     ranges_deinit(&queue->calm);
     queue_work_soon(queue);
 }
@@ -206,6 +229,8 @@ static bool await_everything(struct attachment *from, uint64_t number)
 
 static bool has_room_at_once(const struct queue *queue)
 {
+    if (queue->readings)
+        return queue->taker_count;
     return queue_appetite(queue, queue->ready->count + 1) > queue->ready->count;
 }
 
@@ -272,12 +297,14 @@ enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob
     uint8_t lane = (uint8_t)(rules->max_priority - min_u64(decoded.priority, rules->max_priority));
     if (UNLIKELY(queue->delays))
         delays_admit(queue->delays, &decoded, &entry);
+    else if (UNLIKELY(queue->history))
+        history_admit(queue->history, &entry);
     else
         entry.id = mirror_next_id(queue->group, lane);
     if (UNLIKELY(!entry.id))
         return refuse(queue, origin, STAT_REFUSED_NO_MAJORITY);
     uint64_t ttl_ms = decoded.expires ? min_u64(decoded.ttl_ms, rules->ttl_ms) : rules->ttl_ms;
-    if (UNLIKELY(ttl_ms != RULE_NONE) && !queue->delays)
+    if (UNLIKELY(ttl_ms != RULE_NONE) && !queue->delays && !queue->history)
         set_deadline(queue, &entry, ttl_ms);
     return store_entry(from, &entry, origin);
 }
@@ -326,7 +353,7 @@ static void purge(struct attachment *from, uint64_t number, uint8_t flags)
 
 static enum verdict judge_deletion(struct queue *queue, uint8_t flags)
 {
-    if (!queue->sealed && (flags & OP_IF_EMPTY) && queue->ready->count)
+    if (!queue->sealed && (flags & OP_IF_EMPTY) && queue_lengths(queue).ready)
         return VERDICT_NOT_EMPTY;
     if (!queue->sealed && (flags & OP_IF_UNUSED) && queue->taker_count)
         return VERDICT_IN_USE;

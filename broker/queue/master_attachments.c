@@ -1,5 +1,5 @@
 /* The master's end of each handle: attaching, taking ops in order, and confirming them. */
-#include "broker/queue/master_state.h"
+#include "broker/queue/readings.h"
 
 static struct queues *queues_of(const struct attachment *attachment)
 {
@@ -191,6 +191,8 @@ static void reset(struct attachment *attachment)
         if (RING_AT(&queue->getters, struct getter, i)->attachment == attachment)
             RING_AT(&queue->getters, struct getter, i)->attachment = NULL;
     end_parting(attachment);
+    if (queue->readings)
+        petitions_drop(attachment);
     idmap_deinit(&attachment->takers);
     ring_deinit(&attachment->waits);
     task_cancel(&attachment->confirm);
@@ -209,6 +211,16 @@ void attachment_free(struct attachment *attachment)
     free(attachment);
 }
 
+static void hold_ready(struct attachment *attachment, struct range wanted)
+{
+    struct queue *queue = attachment->queue;
+    for (struct range run; ranges_next(queue->ready, wanted.first, &run) && run.first <= wanted.last;) {
+        run.last = min_u64(run.last, wanted.last);
+        backlog_hold(queue->backlog, run.first, run.last);
+        ranges_add(&attachment->held, run.first, run.last);
+    }
+}
+
 /* Returns to the queue what the handle no longer has, and holds what it has, unless somebody else got it meanwhile. */
 static void claim(struct attachment *attachment, const struct ranges *claimed)
 {
@@ -220,13 +232,8 @@ static void claim(struct attachment *attachment, const struct ranges *claimed)
         queue_return(queue, run, true);
     }
     ranges_deinit(&gone);
-    for (struct range wanted = {0}; ranges_next(claimed, wanted.last + 1, &wanted);) {
-        for (struct range run; ranges_next(queue->ready, wanted.first, &run) && run.first <= wanted.last;) {
-            run.last = min_u64(run.last, wanted.last);
-            backlog_hold(queue->backlog, run.first, run.last);
-            ranges_add(&attachment->held, run.first, run.last);
-        }
-    }
+    for (struct range wanted = {0}; ranges_next(claimed, wanted.last + 1, &wanted);)
+        (queue->readings ? cohorts_claim : hold_ready)(attachment, wanted);
 }
 
 static void drop(struct attachment *attachment)
@@ -252,6 +259,7 @@ static void restore_takers(struct attachment *attachment, struct cursor *c)
         protocol_read_restoration(c, &restoration);
         if (cursor_ok(c) && !find_taker(attachment, restoration.op.consumer) && !taker_new(attachment, &restoration))
             attachment_tell(attachment, EVENT_EVICTED, (struct range){restoration.op.consumer, 0}, OUTCOME_PENDING);
+        protocol_release(&restoration.op);
     }
 }
 
@@ -342,7 +350,9 @@ static void settle(struct attachment *from, const struct op *op)
     for (struct range run; ranges_next(&from->held, op->ids.first, &run) && run.first <= op->ids.last;) {
         run.last = min_u64(run.last, op->ids.last);
         ranges_remove(&from->held, run.first, run.last);
-        if (op->flags == SETTLE_ACK)
+        if (UNLIKELY(queue->readings))
+            cohorts_settle(queue->readings, run, op->flags);
+        else if (op->flags == SETTLE_ACK)
             queue_remove(queue, run);
         else if (op->flags == SETTLE_REJECT)
             letters_add(queue, run, DEATH_REJECTED);
@@ -354,13 +364,16 @@ static void settle(struct attachment *from, const struct op *op)
         taker->outstanding -= (uint32_t)min_u64(taker->outstanding, op->ids.last - op->ids.first + 1);
         taker_review(taker);
     }
-    attachment_await(from, (struct wait){.first = op->number});
+    if (LIKELY(!queue->readings) || reading_number(op->ids.first) != READING_ALONE)
+        attachment_await(from, (struct wait){.first = op->number});
 }
 
 static void consume(struct attachment *from, const struct op *op)
 {
     const struct taker *taker = find_taker(from, op->consumer);
     taker = taker ? taker : taker_new(from, &(struct restoration){.op = *op});
+    if (taker && taker->petition)
+        return;
     struct answer answer = {.number = op->number, .verdict = VERDICT_EXCLUSIVE};
     if (taker) {
         answer = (struct answer){.number = op->number, .stamp = taker->rank};
@@ -391,6 +404,11 @@ static void apply_to_taker(struct attachment *from, const struct op *op)
         queue_answer(from, op->number, queue->sealed ? VERDICT_DOOMED : VERDICT_DONE);
 }
 
+static bool supports(const struct queue *queue, uint8_t kind)
+{
+    return queue->readings ? kind != OP_GET && kind != OP_PURGE : kind != OP_REWIND && kind != OP_FORGET;
+}
+
 void attachment_apply(struct attachment *from, const struct op *op)
 {
     struct queue *queue = from->queue;
@@ -398,6 +416,10 @@ void attachment_apply(struct attachment *from, const struct op *op)
         from->applied = op->number;
         attachment_confirm_soon(from);
     } else if (op->kind != OP_DELETE && op->kind != OP_CANCEL) {
+        return;
+    }
+    if (UNLIKELY(op->kind >= OP_GET) && !supports(queue, op->kind)) {
+        queue_answer(from, op->number, VERDICT_UNSUPPORTED);
         return;
     }
     /* These must not overtake the deliveries, drops and dead letters that earlier ops of this pass have made due. */
@@ -425,6 +447,10 @@ void attachment_apply(struct attachment *from, const struct op *op)
         queue_review_use(queue, false);
         queue_work_soon(queue);
         break;
+    case OP_REWIND:
+    case OP_FORGET:
+        petition_steer(from, op);
+        break;
     case OP_NOTHING:
         break;
     default:
@@ -442,7 +468,6 @@ bool queue_receive(struct queue *queue, uint64_t node, uint32_t token, uint8_t k
     bool valid = cursor_done(c) && op.number > from->applied && !queue->gathering;
     if (valid)
         attachment_apply(from, &op);
-    if (kind == OP_PUBLISH)
-        blob_unref(op.message);
+    protocol_release(&op);
     return valid;
 }

@@ -1,5 +1,5 @@
 /* Who gets the next entry: basic.get first, then the consumers that have room, by priority and in turn. */
-#include "broker/queue/master_state.h"
+#include "broker/queue/readings.h"
 
 enum {
     UNLIMITED_APPETITE = 65536,
@@ -24,10 +24,10 @@ static inline bool has_room(const struct taker *taker)
 }
 
 /* Puts it behind the others of its priority. */
-static void line_up(struct queue *queue, struct taker *taker)
+static void line_up(struct taker *taker)
 {
-    struct list *place = &queue->hungry;
-    while (place->previous != &queue->hungry && hungry_of(place->previous)->terms.priority < taker->terms.priority)
+    struct list *place = taker->line;
+    while (place->previous != taker->line && hungry_of(place->previous)->terms.priority < taker->terms.priority)
         place = place->previous;
     list_push(place, &taker->hungry);
 }
@@ -37,8 +37,10 @@ void taker_review(struct taker *taker)
     struct queue *queue = taker->attachment->queue;
     if (!has_room(taker) || (queue->rules->single_active && queue->takers.next != &taker->link)) {
         list_remove(&taker->hungry);
-    } else if (!list_linked(&taker->hungry)) {
-        line_up(queue, taker);
+    } else if (!list_linked(&taker->hungry) && taker->line) {
+        line_up(taker);
+        if (UNLIKELY(taker->reading))
+            reading_wake(taker->reading);
         queue_work_soon(queue);
     }
 }
@@ -53,6 +55,7 @@ struct taker *taker_new(struct attachment *attachment, const struct restoration 
     uint64_t next_rank = max_u64(loop_wall_ms(queue->loop), first ? taker_of(queue->takers.previous)->rank + 1 : 1);
     struct taker *taker = xmalloc(sizeof *taker);
     *taker = (struct taker){.attachment = attachment,
+                            .line = queue->readings ? NULL : &queue->hungry,
                             .id = op->consumer,
                             .outstanding = restoration->outstanding,
                             .terms = op->terms,
@@ -68,6 +71,8 @@ struct taker *taker_new(struct attachment *attachment, const struct restoration 
     idmap_put(&attachment->takers, taker->id, taker);
     queue->taker_count++;
     mirror_set_used(queue->group);
+    if (queue->readings)
+        petition_consume(taker, restoration);
     if (first)
         taker_review(first);
     taker_review(taker);
@@ -82,6 +87,10 @@ void taker_free(struct taker *taker)
     list_remove(&taker->hungry);
     idmap_remove(&attachment->takers, taker->id);
     attachment->recent = NULL;
+    if (taker->petition)
+        petition_withdraw(taker);
+    if (taker->reading)
+        reading_leave(taker);
     free(taker);
     if (--queue->taker_count)
         taker_review(taker_of(queue->takers.next));
@@ -157,31 +166,24 @@ static inline bool reachable(struct taker *taker, bool *at_once)
     return false;
 }
 
-static inline void end_turn(struct queue *queue, struct taker *taker)
+static inline void end_turn(struct taker *taker)
 {
     struct list *next = taker->hungry.next;
     if (!has_room(taker)) {
         list_remove(&taker->hungry);
-    } else if (next != &queue->hungry && hungry_of(next)->terms.priority == taker->terms.priority) {
+    } else if (next != taker->line && hungry_of(next)->terms.priority == taker->terms.priority) {
         list_remove(&taker->hungry);
-        line_up(queue, taker);
+        line_up(taker);
     }
 }
 
-static inline void deliver(struct queue *queue, struct taker *taker, const struct entry *entry, bool at_once)
+/* Takes over a reference to the message. */
+static inline void send_entry(struct taker *taker, const struct entry *entry, bool settled)
 {
     struct attachment *attachment = taker->attachment;
-    /* With slaves, the handle settles it, and so would tell a new master that had not heard of the removal. */
-    bool settled = at_once && (taker->flags & OP_NO_ACK) && !mirror_has_slaves(queue->group);
-    blob_ref(entry->message);
-    if (settled) {
-        queue_remove(queue, (struct range){entry->id, entry->id});
-    } else {
-        hold(attachment, entry->id);
-        taker->outstanding++;
-    }
+    taker->outstanding += !settled;
     taker->sent_bytes += entry->message->size + (uint64_t)DELIVERY_OVERHEAD_BYTES;
-    end_turn(queue, taker);
+    end_turn(taker);
     if (attachment->local) {
         handle_on_delivery(attachment->local, taker->id, entry, settled);
     } else {
@@ -191,6 +193,32 @@ static inline void deliver(struct queue *queue, struct taker *taker, const struc
         link_end(attachment->wire.link);
     }
     blob_unref(entry->message);
+}
+
+static inline void deliver(struct queue *queue, struct taker *taker, const struct entry *entry, bool at_once)
+{
+    /* With slaves, the handle settles it, and so would tell a new master that had not heard of the removal. */
+    bool settled = at_once && (taker->flags & OP_NO_ACK) && !mirror_has_slaves(queue->group);
+    blob_ref(entry->message);
+    if (settled)
+        queue_remove(queue, (struct range){entry->id, entry->id});
+    else
+        hold(taker->attachment, entry->id);
+    send_entry(taker, entry, settled);
+}
+
+struct taker *taker_next(struct list *line)
+{
+    for (bool at_once; !list_empty(line); list_pop(line))
+        if (reachable(hungry_of(line->next), &at_once))
+            return hungry_of(line->next);
+    return NULL;
+}
+
+void taker_send(struct taker *taker, const struct entry *entry)
+{
+    blob_ref(entry->message);
+    send_entry(taker, entry, false);
 }
 
 void queue_deliver(struct queue *queue)

@@ -1,10 +1,13 @@
 /* What operators see of a master: its lengths and ages, and the lines about its failovers and catch-ups. */
+#include "broker/queue/history.h"
 #include "broker/queue/master_state.h"
 
 #include <inttypes.h>
 
 struct lengths queue_lengths(const struct queue *queue)
 {
+    if (UNLIKELY(queue->history))
+        return (struct lengths){.ready = history_count(queue->history)};
     struct lengths lengths = {.ready = UNLIKELY(queue->delays) ? delays_count(queue->delays) : queue->ready->count};
     list_each(link, &queue->attachments)
         lengths.unacked += CONTAINER_OF(link, struct attachment, link)->held.count;

@@ -10,7 +10,10 @@
 struct taker {
     struct attachment *attachment;
     struct list link;   /* In the queue's takers, by rank. */
-    struct list hungry; /* In the queue's hungry list while it has room. */
+    struct list hungry; /* In `line` while it has room. */
+    struct list *line;  /* The queue's hungry list. On a stream, its reading's, or NULL until it has one. */
+    struct reading *reading;
+    struct petition *petition;
     uint32_t id, outstanding;
     struct terms terms;
     uint64_t rank, sent_bytes;
@@ -66,6 +69,8 @@ struct queue {
     const struct ranges *ready;
     struct loop *loop;
     struct handle *handle;
+    struct history *history; /* This and the next are NULL unless it is a stream. */
+    struct readings *readings;
     struct task work;
     struct lengths metered; /* What the handle's meter has. */
     struct list hungry;     /* The highest priority first, and among equals, whose turn it is. */
@@ -132,6 +137,9 @@ void taker_review(struct taker *taker);
 /* How many ready entries the consumers could take now, counted no further than `enough`. */
 uint64_t queue_appetite(const struct queue *queue, uint64_t enough);
 void queue_deliver(struct queue *queue);
+/* The first in a line that can be sent a delivery now, or NULL; and sending it one, which may run a callback. */
+struct taker *taker_next(struct list *line);
+void taker_send(struct taker *taker, const struct entry *entry);
 
 /* master_end.c */
 /* Decides the queue's deletion. With `awaited`, a handle will commit that once it has its answer. */

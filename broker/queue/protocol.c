@@ -10,6 +10,16 @@ static struct blob *read_message(struct cursor *c)
     return message;
 }
 
+static bool has_arguments(const struct op *op)
+{
+    return (op->flags & OP_ARGUMENTS) && (op->kind == OP_CONSUME || op->kind == OP_REWIND || op->kind == OP_FORGET);
+}
+
+void protocol_release(const struct op *op)
+{
+    blob_unref(op->kind == OP_PUBLISH ? op->message : has_arguments(op) ? op->arguments : NULL);
+}
+
 void protocol_put_op(struct buf *out, const struct op *op)
 {
     buf_u64(out, op->number);
@@ -27,6 +37,8 @@ void protocol_put_op(struct buf *out, const struct op *op)
         buf_u32(out, (uint32_t)op->terms.priority);
         buf_u64(out, op->terms.window_bytes);
     }
+    if (has_arguments(op))
+        buf_longstr(out, blob_slice(op->arguments));
 }
 
 void protocol_read_op(struct cursor *c, uint8_t kind, struct op *out)
@@ -48,9 +60,14 @@ void protocol_read_op(struct cursor *c, uint8_t kind, struct op *out)
         out->terms.prefetch = cursor_u32(c);
         out->terms.priority = (int32_t)cursor_u32(c);
         out->terms.window_bytes = cursor_u64(c);
-    } else if (kind < OP_NOTHING || kind > OP_DELETE) {
+    } else if (kind < OP_NOTHING || kind > OP_FORGET) {
         cursor_fail(c);
     }
+    if (!has_arguments(out))
+        return;
+    out->arguments = blob_copy(cursor_longstr(c));
+    if (!out->arguments)
+        cursor_fail(c);
 }
 
 void protocol_put_restoration(struct buf *out, const struct restoration *restoration)
@@ -58,6 +75,8 @@ void protocol_put_restoration(struct buf *out, const struct restoration *restora
     protocol_put_op(out, &restoration->op);
     buf_u64(out, restoration->rank);
     buf_u32(out, restoration->outstanding);
+    if (has_arguments(&restoration->op))
+        buf_u64(out, restoration->offset);
 }
 
 void protocol_read_restoration(struct cursor *c, struct restoration *out)
@@ -65,6 +84,7 @@ void protocol_read_restoration(struct cursor *c, struct restoration *out)
     protocol_read_op(c, OP_CONSUME, &out->op);
     out->rank = cursor_u64(c);
     out->outstanding = cursor_u32(c);
+    out->offset = has_arguments(&out->op) ? cursor_u64(c) : 0;
 }
 
 void protocol_put_entry(struct buf *out, const struct entry *entry)
@@ -108,6 +128,6 @@ void protocol_read_answer(struct cursor *c, struct answer *out)
     out->ready_bytes = cursor_u64(c);
     out->unacked_bytes = cursor_u64(c);
     out->stamp = cursor_u64(c);
-    if (out->verdict > VERDICT_EXCLUSIVE)
+    if (out->verdict >= VERDICT_COUNT)
         cursor_fail(c);
 }

@@ -23,6 +23,8 @@ enum queue_frame {
     OP_PURGE,
     OP_INSPECT,
     OP_DELETE,
+    OP_REWIND, /* This and the next are about a stream's consumer group. */
+    OP_FORGET,
     FRAME_ATTACH = 16,
     FRAME_ROLL_CALL, /* This and the next are about no one queue. */
     FRAME_PRESENT,
@@ -41,6 +43,7 @@ enum op_flag {
     OP_NO_ACK = 1,    /* OP_CONSUME, OP_CREDIT and OP_GET */
     OP_EXCLUSIVE = 2,
     OP_PAUSED = 4,
+    OP_ARGUMENTS = 8, /* OP_CONSUME on a stream, OP_REWIND and OP_FORGET */
     OP_AWAITED = 1,   /* OP_CANCEL: the handle will commit an auto-deletion. */
     OP_TOUCH = 1,     /* OP_INSPECT */
     OP_IF_UNUSED = 1, /* OP_DELETE */
@@ -68,15 +71,39 @@ struct op {
             uint64_t token;
         };
         struct range ids;
-        struct terms terms;
+        struct {
+            struct terms terms;
+            struct blob *arguments; /* With OP_ARGUMENTS, a field table. The op's request or consumer owns it. */
+        };
     };
 };
+
+/* The id of a delivery from a stream is the number of its reading, then its offset. */
+enum { OFFSET_BITS = 48, READING_ALONE = 1 };
+
+#define LAST_OFFSET ((UINT64_C(1) << OFFSET_BITS) - 1)
+
+static inline uint64_t reading_id(uint16_t number, uint64_t offset)
+{
+    return (uint64_t)number << OFFSET_BITS | offset;
+}
+
+static inline uint16_t reading_number(uint64_t id)
+{
+    return (uint16_t)(id >> OFFSET_BITS);
+}
+
+static inline uint64_t reading_offset(uint64_t id)
+{
+    return id & LAST_OFFSET;
+}
 
 /* A consumer in FRAME_ATTACH. */
 struct restoration {
     struct op op;  /* As OP_CONSUME. */
     uint64_t rank; /* Given by a master. A consumer that came earlier has a lower one. */
     uint32_t outstanding;
+    uint64_t offset; /* Of a stream: where it goes on, unless its group knows better. */
 };
 
 enum verdict {
@@ -85,13 +112,20 @@ enum verdict {
     VERDICT_IN_USE,
     VERDICT_NOT_EMPTY,
     VERDICT_EXCLUSIVE,
+    VERDICT_UNSUPPORTED, /* By the queue's type. */
+    VERDICT_NO_GROUP,
+    VERDICT_GROUP_IN_USE,
+    VERDICT_TOO_MANY_GROUPS,
+    VERDICT_OTHER_FILTER,
+    VERDICT_COUNT,
 };
 
 struct answer {
     uint64_t number;
     uint8_t verdict;
     uint32_t consumers;
-    uint64_t messages, unacked, ready_bytes, unacked_bytes;
+    uint64_t messages; /* For OP_CONSUME on a stream and for OP_REWIND, the offset that was found. */
+    uint64_t unacked, ready_bytes, unacked_bytes;
     uint64_t stamp; /* For OP_CONSUME, the rank. */
 };
 
@@ -112,9 +146,11 @@ static inline struct buf *protocol_begin(const struct wire_end *to, uint8_t kind
     return out;
 }
 
-/* Each reader fails the cursor on malformed input. A message is then NULL, and otherwise the caller's to unref. */
+/* Each reader fails the cursor on malformed input. A message is then NULL, and otherwise the caller's to unref.
+ * For an op, protocol_release does that. */
 void protocol_put_op(struct buf *out, const struct op *op);
 void protocol_read_op(struct cursor *c, uint8_t kind, struct op *out);
+void protocol_release(const struct op *op);
 
 void protocol_put_restoration(struct buf *out, const struct restoration *restoration);
 void protocol_read_restoration(struct cursor *c, struct restoration *out);

@@ -59,6 +59,8 @@ static struct backlog *open_copy(void *owner, uint64_t group, uint64_t copy)
     struct handle *handle = owner;
     struct backlog *backlog =
         backlog_open(handle->queues->options.store, (struct backlog_key){group, copy}, on_loaded, handle);
+    if (handle->rules.type->retains)
+        backlog_set_lasting(backlog);
     review_index(handle, backlog);
     return backlog;
 }

@@ -2,6 +2,7 @@
 
 #include "broker/amqp/table.h"
 #include "broker/queue/delay.h"
+#include "broker/queue/stream_arguments.h"
 #include "cluster/lifecycle.h"
 
 enum { QUORUM_COPIES = 3, QUORUM_DELIVERY_LIMIT = 20 };
@@ -105,6 +106,24 @@ static struct slice read_lookup_header(const struct sources *from)
     return wanted && !header.data ? SLICE("") : header;
 }
 
+static uint64_t lower_age(uint64_t age_ms, struct slice text)
+{
+    uint64_t given_ms;
+    return stream_interval(text, &given_ms) ? min_u64(age_ms, given_ms) : age_ms;
+}
+
+/* Of all that can limit a queue, a stream heeds only its bytes. */
+static void fit_stream(struct rules *rules, const struct sources *from)
+{
+    const struct sources user = {.policy.user = from->policy.user};
+    rules->max_age_ms = lower_age(lower_age(RULE_NONE, text(from, "x-max-age")), policy_text(from, "max-age"));
+    rules->max_age_ms = lower_age(rules->max_age_ms, policy_text(&user, "max-age"));
+    rules->ttl_ms = rules->max_length = rules->delivery_limit = rules->expires_ms = RULE_NONE;
+    rules->max_priority = 0;
+    rules->overflow = OVERFLOW_DROP_HEAD;
+    rules->async_flush = false;
+}
+
 void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue_policy policy)
 {
     const struct sources from = {spec->arguments, policy};
@@ -122,6 +141,7 @@ void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue
         .dead_letter_exchange = keep(text(&from, "x-dead-letter-exchange")),
         .dead_letter_key = keep(text(&from, "x-dead-letter-routing-key")),
         .lookup_header = keep(read_lookup_header(&from)),
+        .max_age_ms = RULE_NONE,
         .copies = 1,
     };
     /* Without a dead-letter exchange, a default limit would discard confirmed messages unasked. */
@@ -131,6 +151,8 @@ void rules_init(struct rules *rules, const struct queue_spec *spec, struct queue
     bool flag = false;
     rules->single_active =
         table_find(spec->arguments, SLICE("x-single-active-consumer"), &field) && field_bool(field, &flag) && flag;
+    if (rules->type->retains)
+        fit_stream(rules, &from);
     if (rules->type->replicated) {
         uint64_t initial = number(&from, rules->type->copies_argument, QUORUM_COPIES);
         rules->copies = min_u64(number(&from, "x-target-group-size", initial), CLUSTER_MAX_MEMBERS);
@@ -154,6 +176,7 @@ void rules_wish(const struct rules *rules, const struct cluster *cluster, struct
     *out = (struct wish){
         .copies = rules->copies,
         .quorum = rules->type->replicated,
+        .ordered = rules->type->retains,
         .manual_sync = rules->manual_sync,
         .promote_on_failure = rules->promote_on_failure,
         .promote_on_shutdown = rules->promote_on_shutdown,

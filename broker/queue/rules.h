@@ -11,7 +11,7 @@ enum locator { LOCATOR_LOCAL, LOCATOR_FEWEST, LOCATOR_RANDOM };
 struct rules {
     const struct queue_type *type;
     /* Each is RULE_NONE where nothing sets it. */
-    uint64_t ttl_ms, max_length, max_bytes, delivery_limit, expires_ms, consumer_timeout_ms;
+    uint64_t ttl_ms, max_length, max_bytes, delivery_limit, expires_ms, consumer_timeout_ms, max_age_ms;
     uint8_t max_priority;
     bool single_active, async_flush;
     enum overflow overflow;

@@ -139,6 +139,8 @@ bool handle_on_event(struct handle *handle, uint8_t kind, struct cursor *c);
 
 /* handle_requests.c */
 void requests_start(struct handle *handle, struct op op, struct handle_call *call);
+/* A copy of a field table, for an op. A request takes its own reference. */
+struct blob *requests_keep_arguments(struct slice table);
 /* Queues again the requests that a former attachment took and did not answer. */
 void requests_reissue(struct handle *handle);
 void requests_discard(struct handle *handle);
@@ -152,8 +154,8 @@ void handle_on_answer(struct handle *handle, const struct answer *answer, const 
 void consumers_restore(struct handle *handle, struct buf *out);
 /* Completes OP_CREDIT or accounts for OP_SETTLE, as it is sent. */
 void consumers_sending(struct handle *handle, struct op *op);
-/* A master has accepted the consumer and given it this rank, or with zero, has not. */
-void consumers_establish(struct handle *handle, uint32_t id, uint64_t rank);
+/* A master has accepted the consumer with this answer, or with NULL, has not. */
+void consumers_establish(struct handle *handle, uint32_t id, const struct answer *answer);
 void consumers_discard(struct handle *handle);
 /* Cancels the accepted consumers, or only those that asked to be at a failover. */
 void consumers_on_loss(struct handle *handle, bool failover);

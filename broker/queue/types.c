@@ -6,6 +6,7 @@
 static const struct queue_type types[] = {
     {QUEUE_CLASSIC, "classic", .feature_level = 1},
     {QUEUE_QUORUM, "quorum", 1, "x-quorum-initial-group-size", .replicated = true},
+    {QUEUE_STREAM, "stream", 2, "x-initial-cluster-size", .replicated = true, .retains = true},
     {QUEUE_DELAYS, DELAY_TYPE, .feature_level = DELAY_FEATURE_LEVEL},
 };
 

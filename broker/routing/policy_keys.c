@@ -1,9 +1,10 @@
 #include "broker/routing/policy_keys.h"
 
 #include "broker/amqp/reply.h"
+#include "broker/queue/stream_arguments.h"
 #include "broker/store/message.h"
 
-enum form { FORM_NAME, FORM_CHOICE, FORM_INTEGER, FORM_BOOLEAN, FORM_HA_PARAMS };
+enum form { FORM_NAME, FORM_CHOICE, FORM_INTEGER, FORM_BOOLEAN, FORM_INTERVAL, FORM_HA_PARAMS };
 
 struct rule {
     const char *key, *meaning;
@@ -35,6 +36,9 @@ static const struct rule rules[] = {
      .choices = {"client-local", "min-masters", "random", "balanced"}},
     {"queue-leader-locator", "queue leader locator value", FORM_CHOICE,
      .choices = {"client-local", "balanced", "random", "least-leaders"}},
+    {"max-age", "maximum age; use a number and one of Y, M, D, h, m, s", FORM_INTERVAL, .for_operators = true},
+    {"stream-max-segment-size-bytes", "segment size", FORM_INTEGER, .most = STREAM_MAX_SEGMENT_BYTES},
+    {"stream-filter-size-bytes", "filter size", FORM_INTEGER, .least = 16, .most = UINT8_MAX},
     {"initial-cluster-size", "cluster size", FORM_INTEGER, .least = 1},
     {"target-group-size", "target group size", FORM_INTEGER, true, .least = 1},
     {"confirm-flush", "confirm-flush value", FORM_CHOICE, true, .choices = {"sync", "async"}},
@@ -57,7 +61,10 @@ static bool text_is(const json_t *value, const char *text)
 
 static bool obeys(const struct rule *rule, const json_t *value)
 {
+    uint64_t age_ms;
     switch (rule->form) {
+    case FORM_INTERVAL:
+        return stream_interval(slice_of(json_string_value(value), json_string_length(value)), &age_ms);
     case FORM_NAME:
         return json_is_string(value) && json_string_length(value) <= UINT8_MAX;
     case FORM_INTEGER:

@@ -1,6 +1,9 @@
 #include "broker/session/consume.h"
 
 #include "broker/amqp/rewrite.h"
+#include "broker/filter/filter.h"
+#include "broker/queue/definition.h"
+#include "broker/queue/stream_arguments.h"
 #include "broker/session/direct_reply.h"
 #include "broker/session/request.h"
 #include "broker/session/settle.h"
@@ -161,6 +164,9 @@ static void prepare(struct channel *channel, struct handle *queue, const struct 
     }
     if (UNLIKELY(delivery->deliveries) && handle_counts_deliveries(queue)) {
         rewrite_with_header(out->message.properties, SLICE("x-delivery-count"), delivery->deliveries, scratch);
+        out->message.properties = buf_slice(scratch);
+    } else if (UNLIKELY(handle_type(queue)->retains)) {
+        rewrite_with_header(out->message.properties, SLICE(ARGUMENT_OFFSET), (int64_t)delivery->offset, scratch);
         out->message.properties = buf_slice(scratch);
     }
 }
@@ -347,6 +353,37 @@ static bool read_arguments(const struct channel *channel, struct consumer_option
            refuse_argument(channel, "x-cancel-on-ha-failover", "boolean", field, error);
 }
 
+/* Ignoring one would have the consumer take messages that it meant to leave, or to share with only its group. */
+static bool lacks_stream_arguments(struct slice arguments, const struct handle *queue, struct error *error)
+{
+    static const char *const names[] = {ARGUMENT_OFFSET, ARGUMENT_GROUP, "x-stream-filter-expression"};
+    struct field field;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (table_find(arguments, slice_from(names[i]), &field))
+            return error_set(error, REPLY_PRECONDITION_FAILED,
+                             "invalid arg '%s' for " QUEUE_TITLE " of queue type rabbit_%s_queue", names[i],
+                             QUEUE_TITLE_ARGS(handle_spec(queue)), handle_type(queue)->name);
+    return true;
+}
+
+static bool suits_type(const struct channel *channel, const struct handle *queue, struct error *error)
+{
+    const struct queue_spec *spec = handle_spec(queue);
+    struct stream_arguments wanted;
+    if (!handle_type(queue)->retains)
+        return lacks_stream_arguments(channel->request->arguments, queue, error);
+    if (!channel->prefetch)
+        return error_set(error, REPLY_PRECONDITION_FAILED, "consumer prefetch count is not set for stream " QUEUE_TITLE,
+                         QUEUE_TITLE_ARGS(spec));
+    if (channel->request->no_ack)
+        return error_set(error, REPLY_NOT_IMPLEMENTED, "automatic acknowledgement not supported by stream " QUEUE_TITLE,
+                         QUEUE_TITLE_ARGS(spec));
+    if (!stream_arguments_read(channel->request->arguments, &wanted, error))
+        return false;
+    filter_free(wanted.filter);
+    return true;
+}
+
 static void consume_queue(struct channel *channel)
 {
     struct handle *queue = request_queue(channel, PERMISSION_READ, NULL);
@@ -356,10 +393,11 @@ static void consume_queue(struct channel *channel)
     struct consumer_options options = {.prefetch = request->no_ack ? 0 : channel->prefetch,
                                        .no_ack = request->no_ack,
                                        .exclusive = request->exclusive,
+                                       .arguments = request->arguments,
                                        .on_delivery = on_delivery,
                                        .on_cancel = on_queue_cancel};
     struct error error;
-    if (!read_arguments(channel, &options, &error)) {
+    if (!read_arguments(channel, &options, &error) || !suits_type(channel, queue, &error)) {
         request_reject(channel, &error);
         return;
     }
