@@ -113,7 +113,7 @@ static void check_quorum_critical(struct request *request)
 static bool none_passes(const struct request *request, survey_filter *filter)
 {
     size_t position = 0;
-    for (const struct handle *queue; (queue = queues_next(request->broker->queues, &position));) {
+    for (const struct handle *queue; (queue = queues_next_with_hidden(request->broker->queues, &position));) {
         if (filter(request, queue))
             return false;
     }

@@ -299,7 +299,7 @@ static void ask_rates(struct request *request)
 
 static bool listed(const struct request *request, const struct handle *queue)
 {
-    if (!request_covers(request, handle_spec(queue)->vhost))
+    if (handle_type(queue)->kind == QUEUE_DELAYS || !request_covers(request, handle_spec(queue)->vhost))
         return false;
     if (copies_catching_up(queue))
         json_object_set_new(request->notes, "catching up", json_true());

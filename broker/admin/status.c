@@ -107,7 +107,7 @@ void status_of_node(struct request *request)
     json_object_set_new(status, "totals",
                         json_pack("{so so so}", "connection_count",
                                   value_count(broker ? sessions_count(broker->sessions) : 0), "queue_count",
-                                  value_count(mnesia_count(db, TABLE_QUEUES)), "virtual_host_count",
+                                  value_count(broker ? queues_count(broker->queues) : 0), "virtual_host_count",
                                   value_count(mnesia_count(db, TABLE_VHOSTS))));
     request_answer(request, status);
 }

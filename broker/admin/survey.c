@@ -137,7 +137,7 @@ void survey_take(struct request *request, survey_filter *filter, bool counting, 
 {
     size_t most = mnesia_count(cluster_db(request->node->cluster), TABLE_QUEUES), position = 0;
     struct survey *survey = begin(request, most, filter, counting, next);
-    for (struct handle *queue; (queue = queues_next(request->broker->queues, &position));)
+    for (struct handle *queue; (queue = queues_next_with_hidden(request->broker->queues, &position));)
         include(survey, queue);
     apply_filter(request);
 }
@@ -164,7 +164,8 @@ void survey_describe(const struct survey *survey, struct buf *out)
         struct slice name = handle_spec(probe->queue)->name, vhost = handle_spec(probe->queue)->vhost;
         name.size = min_u64(name.size, NAME_BYTES);
         vhost.size = min_u64(vhost.size, NAME_BYTES);
-        buf_printf(out, "%s'%.*s' in vhost '%.*s'", i ? ", " : "", SLICE_ARGS(name), SLICE_ARGS(vhost));
+        const char *kind = handle_type(probe->queue)->kind == QUEUE_DELAYS ? "that of delayed exchange " : "";
+        buf_printf(out, "%s%s'%.*s' in vhost '%.*s'", i ? ", " : "", kind, SLICE_ARGS(name), SLICE_ARGS(vhost));
         if (probe->counted)
             buf_printf(out, " with %" PRIu64 " messages", probe->counts.messages + probe->counts.unacked);
     }

@@ -27,8 +27,9 @@ struct survey {
 /* How many queues a step should deal with in one pass of the loop. */
 enum { SURVEY_QUEUES_PER_PASS = 500 };
 
-/* A step: makes the request's `state` a survey of the queues that pass the filter. With `counting`, it asks their
- * masters, and waits while answers keep coming. One whose node is known to be down is not waited for. */
+/* A step: makes the request's `state` a survey of the queues that pass the filter, hidden ones included. With
+ * `counting`, it asks their masters, and waits while answers keep coming, but not for a node that is known to be down.
+ */
 void survey_take(struct request *request, survey_filter *filter, bool counting, operation_step *next);
 /* The same, among the queues that an array of objects names by `vhost` and `name`. */
 void survey_take_named(struct request *request, const json_t *names, survey_filter *filter, bool counting,

@@ -2,7 +2,9 @@
  * names, and the rows are made from those over as many passes as it takes. */
 #include "broker/admin/rates.h"
 #include "broker/admin/rows.h"
+#include "broker/admin/survey.h"
 #include "broker/admin/values.h"
+#include "common/map.h"
 
 #include <stdlib.h>
 
@@ -22,6 +24,8 @@ static void release(void *state)
 
 static struct buf *begin(struct request *request, json_t *(*row_of)(const struct request *, struct cursor *))
 {
+    if (request->release)
+        request->release(request->state);
     struct walk *walk = request->state = xmalloc(sizeof *walk);
     *walk = (struct walk){.row_of = row_of};
     request->release = release;
@@ -53,34 +57,68 @@ static void start_rows(struct request *request)
 static json_t *exchange_row(const struct request *request, struct cursor *notes)
 {
     struct slice vhost = cursor_shortstr(notes), name = cursor_shortstr(notes);
+    bool counted = cursor_u8(notes);
+    uint64_t delayed = cursor_u64(notes);
     const struct exchange *exchange = exchange_find(request->broker->router, vhost, name);
     if (!exchange)
         return NULL;
     const struct policy_spec *policy = policy_of_exchange(request->broker->router, vhost, name);
     json_t *row = row_of_exchange(exchange_spec(exchange));
     json_object_set_new(row, "policy", text_to_json(policy ? policy->name : SLICE("")));
+    if (exchange_spec_delayed(exchange_spec(exchange)))
+        json_object_set_new(row, "messages_delayed", counted ? value_count(delayed) : json_null());
     if (request_wants(request, "message_stats"))
         rates_of_exchange(request, exchange, row);
     return row;
 }
 
-static void list_exchanges(struct request *request)
+static bool listed(const struct request *request, struct slice vhost, struct slice exchange)
 {
-    struct buf *notes = begin(request, exchange_row);
+    return request_covers(request, vhost) && request_admits(request, "exchange", exchange);
+}
+
+static bool holds_listed_delays(const struct request *request, const struct handle *queue)
+{
+    const struct queue_spec *spec = handle_spec(queue);
+    return handle_type(queue)->kind == QUEUE_DELAYS && listed(request, spec->vhost, spec->name);
+}
+
+/* The request's state is a survey of the delayed messages, or NULL. */
+static void note_exchanges(struct request *request)
+{
+    const struct survey *survey = request->state;
+    struct idmap probes = {0};
+    for (size_t i = 0; survey && i < survey->count; i++)
+        idmap_put(&probes, handle_identity(survey->probes[i].queue), &survey->probes[i]);
+    struct buf notes = {0};
     size_t position = 0, count = 0;
     uint64_t identity = 0;
     for (const struct exchange *exchange; (exchange = exchange_next(request->broker->router, &position));) {
         const struct exchange_spec *spec = exchange_spec(exchange);
-        if (!request_covers(request, spec->vhost) || !request_admits(request, "exchange", spec->name))
+        if (!listed(request, spec->vhost, spec->name))
             continue;
-        buf_shortstr(notes, spec->vhost);
-        buf_shortstr(notes, spec->name);
+        const struct handle *queue = queues_find_delays(request->broker->queues, spec->vhost, spec->name);
+        const struct probe *probe = queue ? idmap_get(&probes, handle_identity(queue)) : NULL;
+        buf_shortstr(&notes, spec->vhost);
+        buf_shortstr(&notes, spec->name);
+        buf_u8(&notes, probe && probe->counted);
+        buf_u64(&notes, probe ? probe->counts.messages : 0);
         identity = count++ ? 0 : exchange_identity(exchange);
     }
+    idmap_deinit(&probes);
+    *begin(request, exchange_row) = notes;
     if (request_wants(request, "message_stats"))
         rates_gather(request, (struct rates_query){.subjects = RATES_EXCHANGES, .only = identity}, start_rows);
     else
         start_rows(request);
+}
+
+static void list_exchanges(struct request *request)
+{
+    if (request_wants(request, "messages_delayed"))
+        survey_take(request, holds_listed_delays, true, note_exchanges);
+    else
+        note_exchanges(request);
 }
 
 static const char *destination_kind(const struct binding_spec *spec)
@@ -144,7 +182,7 @@ const struct operation topology_operations[] = {
      {IN_VHOST, GLOBAL, OPTION("exchange", KEY), COLUMNS},
      .run = list_exchanges,
      .columns = "name type",
-     .more_columns = "durable auto_delete internal arguments policy vhost message_stats",
+     .more_columns = "durable auto_delete internal arguments policy vhost message_stats messages_delayed",
      .banner = "Listing exchanges for vhost {vhost}"},
     {"list_bindings",
      "Lists the bindings of a virtual host",

@@ -18,6 +18,12 @@ static bool refuse(const char *argument, const char *wanted, struct field found,
                      field_type_name(found));
 }
 
+/* A null counts as absent. */
+static bool find_argument(const struct filter *filter, const char *name, struct field *out)
+{
+    return table_find(filter->arguments, slice_from(name), out) && out->type != 'V';
+}
+
 static bool add_value(struct filter *filter, struct field field, struct error *error)
 {
     struct slice text;
@@ -30,24 +36,24 @@ static bool add_value(struct filter *filter, struct field field, struct error *e
 static bool read_values(struct filter *filter, struct error *error)
 {
     struct field field;
-    if (table_find(filter->arguments, SLICE("x-stream-match-unfiltered"), &field) &&
-        !field_bool(field, &filter->match_unfiltered))
+    if (find_argument(filter, "x-stream-match-unfiltered", &field) && !field_bool(field, &filter->match_unfiltered))
         return refuse("x-stream-match-unfiltered", "a boolean", field, error);
-    if (!table_find(filter->arguments, SLICE("x-stream-filter"), &field))
+    if (!find_argument(filter, "x-stream-filter", &field))
         return true;
     if (field.type != 'A')
         return add_value(filter, field, error);
     for (struct cursor items = cursor_over(field.bytes); array_next(&items, &field);)
         if (!add_value(filter, field, error))
             return false;
-    return true;
+    return filter->values.count ||
+           error_set(error, REPLY_PRECONDITION_FAILED, "invalid arg 'x-stream-filter': the array is empty");
 }
 
 static bool read_expression(struct filter *filter, struct error *error)
 {
     struct field field;
     struct slice text;
-    if (!table_find(filter->arguments, SLICE("x-stream-filter-expression"), &field))
+    if (!find_argument(filter, "x-stream-filter-expression", &field))
         return true;
     return field_text(field, &text) ? expression_parse(text, &filter->expression, error)
                                     : refuse("x-stream-filter-expression", "a string", field, error);

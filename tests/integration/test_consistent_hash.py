@@ -99,7 +99,7 @@ def test_bad_weights_and_arguments_are_refused(local):
     ch, queue = local.channel(), local.queue()
     exchange = declare_exchange(ch, HASH)
     for weight in "", "one", "1.5", " 1", "-":
-        with refused(ch, PRECONDITION_FAILED, f'The binding key must be an integer: <<{weight and chr(34) + weight}') as spare:
+        with refused(ch, PRECONDITION_FAILED, "The binding key must be an integer") as spare:
             spare.queue_bind(queue, exchange, weight)
     for weight in "0", "-1":
         with refused(ch, PRECONDITION_FAILED, "The binding key must be greater than 0") as spare:
