@@ -113,10 +113,12 @@ static bool wait_is_over(struct request *request)
     return !queue || !may_wait(request, queue);
 }
 
-static bool is_indexed(const struct request *request, const struct handle *queue, struct error *error)
+static bool may_list(const struct request *request, const struct handle *queue, struct error *error)
 {
     uint8_t kind = ((const struct listing *)request->state)->term.kind;
     struct slice header = browse_key_header(queue);
+    if (handle_spec(queue)->owner)
+        return error_set(error, FAULT_REFUSED, "the queue is exclusive, so only its own connection may read it");
     if (kind == TERM_KEY && !header.size)
         return error_set(error, FAULT_REFUSED,
                          "the queue has no key header: name one with the policy key lookup-header, or the argument "
@@ -131,7 +133,7 @@ static void proceed(struct request *request)
     struct listing *listing = request->state;
     struct error error;
     struct handle *queue = copies_find_queue(request, &error);
-    if (!queue || !is_indexed(request, queue, &error)) {
+    if (!queue || !may_list(request, queue, &error)) {
         request_fail(request, &error);
         return;
     }

@@ -148,6 +148,7 @@ def test_mistakes_are_refused_with_their_cause(local):
         (["find_messages", plain, "--message-id", "a"], 69, "has no index"),
         (["find_messages", by_id, "--key", "a"], 69, "has no key header"),
         (["find_messages", by_id], 64, "either <message-id> or <key>"),
+        (["browse_queue", local.queue(exclusive=True)], 69, "is exclusive"),
         (["browse_queue", "absent"], 69, "no queue 'absent'"),
         (["browse_queue", plain, "--count", 1001], 64, "from 1 to 1000"),
         (["browse_queue", plain, "--truncate", -1], 64, "from 0 to 1048576"),
