@@ -1,5 +1,6 @@
 #include "broker/queue/browse.h"
 
+#include "broker/queue/history.h"
 #include "broker/queue/master_state.h"
 
 enum { STEPS_PER_PASS = 4096 };
@@ -28,7 +29,8 @@ struct slice browse_key_header(const struct handle *handle)
 
 bool browse_possible(const struct handle *handle)
 {
-    return handle->queue && !handle->queue->gathering &&
+    const struct queue *queue = handle->queue;
+    return queue && !queue->gathering && (!queue->history || history_safe(queue->history, 0)) &&
            (!mirror_has_slaves(handle->group) || mnesia_current(cluster_db(handle->queues->options.cluster)));
 }
 
@@ -66,10 +68,11 @@ static void on_searched(struct lookup_search *search)
 struct browser *browser_new(struct handle *handle, uint64_t from, const struct lookup_term *term,
                             void (*on_ready)(void *owner), void *owner)
 {
+    const struct history *history = handle->queue->history;
     struct browser *browser = xmalloc(sizeof *browser);
     *browser = (struct browser){.handle = handle_ref(handle),
                                 .epoch = group_epoch(handle->group),
-                                .from = from,
+                                .from = history ? history_id(history, history_next(history, from)) : from,
                                 .searching = term,
                                 .term = term ? *term : (struct lookup_term){0},
                                 .header = slice_copy(handle->rules.lookup_header),
@@ -111,14 +114,15 @@ static enum entry_read look_at(const struct browser *browser, uint64_t id, struc
 {
     const struct queue *queue = browser->handle->queue;
     bool ready = ranges_contain(queue->ready, id);
-    if (!ready && !is_unacked(queue, id))
+    if (queue->history ? !history_shows(queue->history, id) : !ready && !is_unacked(queue, id))
         return ENTRY_NONE;
     struct entry entry;
     enum entry_read read = (browser->searching ? backlog_pick : backlog_read)(queue->backlog, id, &entry);
     if (read != ENTRY_FOUND)
         return read;
-    *out = (struct sighting){.position = id, .redelivered = entry.redelivered, .unacked = !ready};
-    bool expired = ready && entry.deadline_ms && entry.deadline_ms <= loop_wall_ms(queue->loop);
+    *out = queue->history ? (struct sighting){.position = history_offset(queue->history, id)}
+                          : (struct sighting){.position = id, .redelivered = entry.redelivered, .unacked = !ready};
+    bool expired = !queue->history && ready && entry.deadline_ms && entry.deadline_ms <= loop_wall_ms(queue->loop);
     bool wanted = !browser->searching || terms_include(browser->header, blob_slice(entry.message), browser->term);
     return !expired && wanted && message_decode(blob_slice(entry.message), &out->message) ? ENTRY_FOUND : ENTRY_NONE;
 }

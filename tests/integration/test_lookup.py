@@ -9,11 +9,13 @@ import shlex
 import pytest
 from support.bulk import padded, pour
 from support.client import (PRECONDITION_FAILED, QUORUM, TRANSIENT, Consumer, Pipeline, dead_letter_to,
-                            declare, depth, drain, get, publish, refused)
+                            declare, depth, drain, get, numbered, publish, refused, unique)
 from support.manual import run_example
 from support.mirrors import Mirrored, mirror_everything
 from support.nodes import ROOT, start_all
+from support.streams import STREAM, Reader
 from support.waiting import eventually, wait_until
+from support.web import api_of, path
 
 INDEXED = {"x-lookup-header": "order"}
 SMALL_CACHE = {"store.cache_size": "1MB"}
@@ -215,6 +217,62 @@ def test_answers_are_complete_after_a_master_kill_and_a_full_restart(trio, conne
     wait_until(lambda: queue.master.try_ctl("browse_queue", queue.name).returncode == 0, "a master")
     expect_orders(queue.master, queue.name, 10, 900)
     assert [message["position"] for message in page(queue.master, "browse_queue", queue.name)["messages"]] == positions
+
+
+def test_a_stream_is_browsed_and_searched_by_offset(site, ch):
+    stream = site.queue(INDEXED | STREAM | {"x-max-length-bytes": 1000, "x-stream-max-segment-size-bytes": 1})
+    assert browse(site, stream) == []
+    publish(ch, stream, "dropped".ljust(2000), headers={"order": 1})
+    for n in range(1, 6):
+        publish(ch, stream, str(n), headers={"order": n % 2})
+    eventually(lambda: [message["position"] for message in browse(site, stream, "--count", 2)], numbered(5, 1))
+    Reader(ch, stream, "first", group="workers").read(5)
+    assert payloads(browse(site, stream, "--from", 4)) == ["4", "5"]
+    assert browse(site, stream, "--from", 2 ** 64 - 1) == []
+    assert find(site, stream, "--key", "1", "--count", 2) == ["1", "3", "5"]
+
+
+def test_a_stream_keeps_its_answers_across_a_master_kill_and_a_full_restart(trio, connect):
+    stream = Mirrored(trio, connect(trio[0]), INDEXED | STREAM)
+    fill_orders(connect(stream.youngest), stream.name, 800)
+    stream.master.kill()
+    expect_orders(stream.youngest, stream.name, 0, 800)
+    fill_orders(connect(stream.youngest), stream.name, 100, start=800)
+    stream.oldest.kill()
+    stream.youngest.kill()
+    start_all(trio)
+    wait_until(lambda: stream.master.try_ctl("browse_queue", stream.name).returncode == 0, "a master")
+    expect_orders(stream.master, stream.name, 0, 900)
+    seen = page(stream.master, "browse_queue", stream.name, "--from", 790)["messages"]
+    assert [message["position"] for message in seen] == payloads(seen) == numbered(20, 790)
+
+
+def test_http_gives_the_same_pages_to_those_who_may_read(site, ch):
+    queue, api = site.queue(INDEXED, name="<b>a/b ü</b>"), api_of(site.node)
+    publish(ch, queue, "a", "b", "c", message_id="a&b ü", headers={"order": 1234})
+    base = path("queues", site.vhost, queue)
+    first = api.get(base + "/messages?count=2&truncate=10")
+    assert first == page(site.node, "browse_queue", queue, "--count", 2, vhost=site.vhost)
+    assert payloads(api.get(f"{base}/lookup?key=1234&from={first['next']}")["messages"]) == ["c"]
+    assert payloads(api.get(base + "/lookup?message-id=a%26b%20%C3%BC")["messages"]) == ["a", "b", "c"]
+    assert [api.call("GET", base + rest).status for rest in ("/lookup", "/messages?count=0", "x/messages")] == [
+        400, 400, 404]
+
+    user = unique("writer")
+    api.ok("PUT", path("users", user), {"password": "guest", "tags": "management"})
+    api.ok("PUT", path("permissions", site.vhost, user), {"configure": ".*", "write": ".*", "read": "^other$"})
+    for rest in "/messages", "/lookup?key=1234":
+        assert api.as_user(user).call("GET", base + rest).status == 401
+    api.ok("DELETE", path("users", user))
+
+
+def test_a_master_without_a_majority_does_not_answer(trio, connect):
+    mirror_everything(trio[0])
+    queue = Mirrored(trio, connect(trio[0]), INDEXED)
+    queue.oldest.kill()
+    queue.youngest.kill()
+    target = path("queues", "/", queue.name) + "/lookup?key=1"
+    eventually(lambda: api_of(queue.master).call("GET", target).status, 503)
 
 
 def test_a_queue_whose_only_copy_is_down_is_refused(trio, connect):
