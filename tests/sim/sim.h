@@ -6,6 +6,7 @@
  *   sim_world.c          time, and the recovery that must follow every run
  *   sim_client.c         the load
  *   sim_oracle.c         the promises
+ *   sim_stream.c         a stream, with its own load and promises
  *   sim_node.c           what broker/node does for a real process
  *   fake_*.h             what stands in for the loop, sockets and files at link time */
 #pragma once
@@ -23,6 +24,8 @@
 
 /* A slot is a queue's name. The first takes the others' dead letters, and is never purged or deleted. */
 enum { SIM_NODES = 5, SIM_SLOTS = 3, DEAD_SLOT = 0 };
+
+#define SIM_STREAM "S"
 
 struct loop {
     struct list deferred, flushes, yielded, workers;
@@ -110,6 +113,7 @@ struct sim {
     bool gentle;
     size_t letters_slot; /* Where dead letters go. */
     bool plain;          /* Queues are declared on the first node, and messages have no options. */
+    bool streaming;      /* There is a stream beside the queues. */
     size_t node_count;
     struct sim_node nodes[SIM_NODES];
     struct sim_node *current; /* Whose code is running, or NULL. */
@@ -220,6 +224,20 @@ uint32_t sim_client_publish(struct sim_client *client);
 void sim_client_consume(struct sim_client *client);
 void sim_client_settle_one(struct sim_client *client, enum settlement settlement);
 void sim_client_settle_all(struct sim_client *client, enum settlement settlement);
+
+/* sim_stream.c. Call the first before sim_form, for a run that is to have a stream. */
+void sim_stream_begin(void);
+/* As for a node's other clients. */
+void sim_stream_open(struct sim_node *node);
+void sim_stream_close(struct sim_node *node);
+void sim_stream_wake(struct sim_node *node);
+/* As sim_master_of. */
+struct sim_node *sim_stream_master(void);
+/* Declares the stream if need be. NULL once all its copies are synchronised. */
+const char *sim_stream_obstacle(void);
+/* Reads all of it, alone and as the group, and accounts for every message and offset. */
+void sim_stream_audit(uint64_t limit_us);
+void sim_stream_reset(void);
 
 /* sim_oracle.c. Each fails the run if a promise is broken. */
 void oracle_reset(void);

@@ -300,6 +300,7 @@ void sim_clients_hurry(uint64_t duration_us)
         if (!sim_node_serves(node))
             continue;
         timer_start(&node->machine.loop, &node->act, sim_below(3), act);
+        sim_stream_wake(node);
         node->machine.due_us = sim.now_us;
     }
 }
@@ -310,6 +311,7 @@ static void on_session_lost(struct cluster_watcher *watcher)
     oracle_disturbed(node, "its node was declared down");
     for (size_t slot = 0; slot < SIM_SLOTS; slot++)
         close_client(&node->clients[slot]);
+    sim_stream_close(node);
 }
 
 void sim_clients_open(struct sim_node *node)
@@ -324,6 +326,7 @@ void sim_clients_open(struct sim_node *node)
     node->publisher.on_outcome = on_outcome;
     node->client_watcher.on_session_lost = on_session_lost;
     cluster_watch(node->cluster, &node->client_watcher);
+    sim_stream_open(node);
     timer_start(&node->machine.loop, &node->act, sim_below(3), act);
 }
 
@@ -333,6 +336,7 @@ void sim_clients_close(struct sim_node *node)
         close_client(&node->clients[slot]);
         mnesia_abandon(&node->clients[slot].declare);
     }
+    sim_stream_close(node);
     cluster_unwatch(&node->client_watcher);
     timer_stop(&node->act);
 }

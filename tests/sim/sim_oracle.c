@@ -202,8 +202,9 @@ static struct life *new_life(const struct mnesia_record *record)
 static void on_row(UNUSED struct mnesia_subscriber *subscriber, const struct mnesia_record *before,
                    const struct mnesia_record *after)
 {
-    if (!(after ? after : before)->key.data[0])
-        return; /* The hidden queue of a delayed exchange. */
+    struct slice key = (after ? after : before)->key;
+    if (!key.data[0] || key.data[key.size - 1] == SIM_STREAM[0])
+        return; /* The hidden queue of a delayed exchange, or the stream. */
     struct life *life = find_life((after ? after : before)->created);
     if (!after) {
         on_deleted(life);

@@ -141,7 +141,7 @@ static const char *queues_obstacle(void)
             sim_client_declare(&sim_as(sim.plain ? sim.nodes : sim_any_node())->clients[slot]);
         obstacle = master ? placement_obstacle(master, sim_node_find(master, slot)) : "a queue has no master";
     }
-    return obstacle;
+    return obstacle || !sim.streaming ? obstacle : sim_stream_obstacle();
 }
 
 static const struct ranges *live_on(const struct sim_node *node, size_t slot)
@@ -315,6 +315,8 @@ void sim_recover(void)
     sim.draining = true;
     sim_await(drain_obstacle, RECOVERY_US);
     oracle_final();
+    if (sim.streaming)
+        sim_stream_audit(RECOVERY_US);
 
     each_node(node) {
         sim_node_crash(node, false);
@@ -323,4 +325,5 @@ void sim_recover(void)
     for (size_t slot = 0; slot < SIM_SLOTS; slot++)
         buf_deinit(&sim.slots[slot].arguments);
     oracle_reset();
+    sim_stream_reset();
 }

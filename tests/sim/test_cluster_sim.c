@@ -10,6 +10,8 @@ enum { DEFAULT_SEEDS = 400 };
 
 static struct sim_node *choose_victim(void)
 {
+    if (sim.streaming && sim_stream_master() && sim_one_in(3))
+        return sim_stream_master();
     struct sim_node *master = sim_one_in(2) ? sim_master_of(sim_below(SIM_SLOTS)) : NULL;
     return master ? master : sim_any_node();
 }
@@ -229,6 +231,8 @@ static void choose_world(void)
         sim_choose_queue(slot);
         policies[slot] = any_policy();
     }
+    if (sim_one_in(3))
+        sim_stream_begin();
     TRACE(sim.gentle ? "gentle" : "rough");
     sim_form(policies);
 }
