@@ -17,6 +17,7 @@ const struct operation_group *operation_groups(void)
         {"Parameters", parameter_operations},
         {"Queues", queue_operations},
         {"Messages", message_operations},
+        {"Consumer groups", consumer_group_operations},
         {"Slaves", slave_operations},
         {"Masters", move_operations},
         {"Exchanges and bindings", topology_operations},

@@ -6,6 +6,7 @@
 #include "broker/http/things.h"
 
 #define ADMIN ROLE_ADMINISTRATOR
+#define GROUP "/api/consumer-groups/:vhost/:queue/:group"
 #define QUEUE "/api/queues/:vhost/:queue"
 #define EXCHANGE "/api/exchanges/:vhost/:exchange"
 #define TO_QUEUE "/api/bindings/:vhost/e/:source/q/:destination"
@@ -71,6 +72,11 @@ static const struct route routes[] = {
     {"POST " QUEUE "/actions", ADMIN, .exists = thing_queue, .handler = serve_queue_action},
     {"GET /api/queues/:vhost/:destination/bindings", BINDINGS, OF_QUEUE},
     {"POST /api/rebalance/queues", ADMIN, .operation = "rebalance"},
+
+    {"GET /api/consumer-groups/:vhost", ROLE_MEMBER, .operation = "list_consumer_groups"},
+    {"GET /api/consumer-groups/:vhost/:queue", ROLE_MEMBER, "list_consumer_groups", .exists = thing_queue},
+    {"POST " GROUP "/rewind", ROLE_MEMBER, "rewind_consumer_group", .exists = thing_queue, .needs = NEEDS_READ},
+    {"DELETE " GROUP, ROLE_MEMBER, "delete_consumer_group", .exists = thing_queue, .needs = NEEDS_READ},
 
     {"GET /api/bindings", BINDINGS},
     {"GET /api/bindings/:vhost", BINDINGS},
