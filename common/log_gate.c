@@ -34,6 +34,7 @@ static bool admit(struct log_gate *gate)
 
 void log_gated(struct log_gate *gate, enum log_level level, const char *format, ...)
 {
+    gate->offered++;
     if (level < gate->level || level < gate->log->level || !admit(gate))
         return;
     struct buf text = {0};

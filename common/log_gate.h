@@ -10,6 +10,7 @@ struct log_gate {
     struct loop *loop;
     const char *subject;  /* Completes "left out 5 lines about". */
     enum log_level level; /* A line must reach this, as well as the log's. */
+    uint64_t offered;     /* All its lines so far, written or not. */
     uint64_t period_ends_ms, lines;
     struct timer summary;
 };

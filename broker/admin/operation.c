@@ -8,6 +8,7 @@ const struct operation_group *operation_groups(void)
     static const struct operation_group groups[] = {
         {"Node", node_operations},
         {"Health checks", check_operations},
+        {"Monitoring", monitoring_operations},
         {"Certificates", certificate_operations},
         {"Cluster", cluster_operations},
         {"Users", user_operations},

@@ -67,7 +67,8 @@ json_t *status_listeners(const struct node *node)
     }
     for (size_t i = 0; i < node->front.http_count; i++) {
         const struct front_listener *listener = &node->front.http[i];
-        json_array_append_new(listeners, json_pack("{ss si ss*}", "protocol", listener->tls ? "https" : "http", "port",
+        const char *plain = listener->metrics_only ? "http/prometheus" : "http";
+        json_array_append_new(listeners, json_pack("{ss si ss*}", "protocol", listener->tls ? "https" : plain, "port",
                                                    listener->address.port, "interface", front_host(listener)));
     }
     return listeners;

@@ -319,7 +319,7 @@ static void dispatch(struct api_call *call)
     const struct route *route = call->route;
     struct error error;
     api_set(call, "as", text_to_json(document_text(call->user, "name")));
-    if (!roles_admit(call, &error)) {
+    if (!call->http->open && !roles_admit(call, &error)) {
         gate_refuse(call, error.text);
         return;
     }
@@ -358,7 +358,7 @@ static void admitted(struct api_call *call)
 
 static void admit(struct api_call *call)
 {
-    if (call->route->role == ROLE_ANYONE)
+    if (call->route->role == ROLE_ANYONE || call->http->open)
         admitted(call);
     else
         gate_admit(call, admitted);

@@ -58,6 +58,15 @@ static void on_call(void *owner, struct http_call *call)
         http_reply(call, STATUS_NOT_FOUND, NULL, NULL);
 }
 
+static void on_scrape(void *owner, struct http_call *call)
+{
+    const struct management *management = owner;
+    bool metrics = strcmp(call->path, "/metrics") == 0 || slice_starts_with(slice_from(call->path), SLICE("/metrics/"));
+    call->open = !settings_is(management->node->settings, "prometheus.authentication.enabled", "true");
+    if (!metrics || !api_serve(management->api, call, call->path))
+        http_reply(call, STATUS_NOT_FOUND, NULL, NULL);
+}
+
 static bool reload_tls(void *owner, struct error *error)
 {
     struct management *management = owner;
@@ -85,7 +94,7 @@ static struct http_server *open_port(struct management *management, const struct
                                                   .port = listener->address.port,
                                                   .tls = listener->tls ? &node->front.https : NULL,
                                                   .limits = limits,
-                                                  .on_call = on_call,
+                                                  .on_call = listener->metrics_only ? on_scrape : on_call,
                                                   .owner = management},
                            error);
 }

@@ -3,6 +3,7 @@
 #include "broker/http/forms.h"
 #include "broker/http/gate.h"
 #include "broker/http/handlers.h"
+#include "broker/http/prometheus.h"
 #include "broker/http/things.h"
 
 #define ADMIN ROLE_ADMINISTRATOR
@@ -35,6 +36,9 @@ static const struct route routes[] = {
     {"GET /api/feature-flags", ROLE_MANAGEMENT, .handler = serve_nothing_listed},
     {"GET /api/deprecated-features", ROLE_MANAGEMENT, .handler = serve_nothing_listed},
     {"GET /api/deprecated-features/used", ROLE_MANAGEMENT, .handler = serve_nothing_listed},
+
+    {"GET /metrics", ROLE_MONITOR, "metrics", .handler = serve_metrics},
+    {"GET /metrics/:detail", ROLE_MONITOR, "metrics", .handler = serve_metrics},
 
     {"GET /api/connections", CONNECTIONS},
     {"GET /api/connections/username/:user", CONNECTIONS, .handler = serve_own},

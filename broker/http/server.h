@@ -33,6 +33,7 @@ struct http_call {
     struct endpoint peer;
     uint16_t port; /* The listener's. */
     bool secure;
+    bool open; /* For the owner to set: it needs no login. */
 };
 
 struct http_limits {

@@ -128,6 +128,10 @@ static void add_http_listeners(struct front *front, const struct settings *setti
         add_http_listener(front, settings, settings_number(settings, port), settings_text(settings, address), false);
     add_http_listener(front, settings, tls_port, settings_text(settings, "management.ssl.ip"), true);
     front->https = tls_options(settings, "management.ssl", &front->https_ciphers);
+    uint64_t metrics_port = settings_number(settings, "prometheus.tcp.port");
+    add_http_listener(front, settings, metrics_port, settings_text(settings, "prometheus.tcp.ip"), false);
+    if (metrics_port)
+        front->http[front->http_count - 1].metrics_only = true;
 }
 
 _Static_assert(TLS_VERSION_1_2 == 1 && TLS_VERSION_1_3 == 2 && AMQP_MECHANISM_PLAIN == 1 &&

@@ -3,11 +3,12 @@
 #include "broker/amqp/server.h"
 #include "broker/node/settings.h"
 
-enum { FRONT_MAX_LISTENERS = 32, FRONT_HTTP_LISTENERS = 2 };
+enum { FRONT_MAX_LISTENERS = 32, FRONT_HTTP_LISTENERS = 3 };
 
 struct front_listener {
     struct listener_address address;
     bool tls;
+    bool metrics_only;
 };
 
 /* It borrows from the settings. */
