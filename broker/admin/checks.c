@@ -19,7 +19,8 @@ static void check_running(struct request *request)
 static void answer_whether(struct request *request, const char *state)
 {
     const char *present = status_state_of(request->node);
-    request_answer(request, json_pack("{sb ss}", "result", strcmp(present, state) == 0, "state", present));
+    request_answer(request, json_pack("{sb ss}", "result", strcmp(present, state) == 0, "state",
+                                      strcmp(present, "running") ? present : "fully booted and running"));
 }
 
 static void is_running(struct request *request)
@@ -72,6 +73,53 @@ static void check_alarms(struct request *request)
 static void check_local_alarms(struct request *request)
 {
     judge_alarms(request, false);
+}
+
+static void list_listeners(struct request *request)
+{
+    request_answer_rows(request, status_listeners(request->node));
+}
+
+/* Takes the reference. */
+static void judge_listeners(struct request *request, const char *field, json_t *wanted)
+{
+    json_t *listeners = status_listeners(request->node), *open = json_array(), *listener;
+    struct buf text = {0};
+    bool found = false;
+    size_t index;
+    json_array_foreach(listeners, index, listener) {
+        found |= json_equal(wanted, json_object_get(listener, field));
+        json_array_append(open, json_object_get(listener, field));
+    }
+    value_dump(wanted, &text);
+    buf_printf(&text, "; it has ");
+    value_dump(open, &text);
+    if (found)
+        request_answer(request, json_pack("{sO}", field, wanted));
+    else
+        request_refuse(request, FAULT_UNAVAILABLE, "the node has no listener with the %s %.*s", field,
+                       SLICE_ARGS(buf_slice(&text)));
+    buf_deinit(&text);
+    json_decref(open);
+    json_decref(listeners);
+    json_decref(wanted);
+}
+
+static void check_port_listener(struct request *request)
+{
+    judge_listeners(request, "port", json_incref(request_argument(request, "port")));
+}
+
+static void check_protocol_listener(struct request *request)
+{
+    static const char *const synonyms[][2] = {
+        {"amqp091", "amqp"},    {"amqp0-9-1", "amqp"},          {"amqps", "amqp/ssl"},
+        {"management", "http"}, {"distribution", "clustering"}, {"prometheus", "http/prometheus"},
+    };
+    const char *protocol = request_string(request, "protocol");
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++)
+        protocol = strcasecmp(protocol, synonyms[i][0]) == 0 ? synonyms[i][1] : protocol;
+    judge_listeners(request, "protocol", json_string(protocol));
 }
 
 static bool only_copy_here(const struct request *request, const struct handle *queue)
@@ -157,6 +205,20 @@ const struct operation check_operations[] = {
      .outcome = "The cluster has no alarms"},
     {"check_local_alarms", "Fails if the node is low on memory or disk", .needs = NEEDS_BROKER,
      .run = check_local_alarms, .outcome = "The node has no alarms"},
+    {"listeners", "Lists the node's open ports", .needs = NEEDS_NOTHING, .run = list_listeners,
+     .columns = "protocol port interface", .banner = "Listing listeners"},
+    {"check_port_listener",
+     "Fails unless the node listens on this port",
+     {REQUIRED("port", INTEGER)},
+     NEEDS_NOTHING,
+     .run = check_port_listener,
+     .outcome = "A listener for port {port} is running"},
+    {"check_protocol_listener",
+     "Fails unless the node listens for this protocol, such as amqp, amqps or http",
+     {REQUIRED("protocol", NAME)},
+     NEEDS_NOTHING,
+     .run = check_protocol_listener,
+     .outcome = "A listener for protocol {protocol} is running"},
     {"check_if_node_is_mirror_sync_critical", "Fails if a mirrored queue has no synchronised copy on another node",
      .needs = NEEDS_BROKER, .run = check_sync_critical, .outcome = "No mirrored queue depends on this node"},
     {"check_if_node_is_quorum_critical", "Fails if a quorum queue or stream would lose its majority without this node",

@@ -172,7 +172,7 @@ const struct operation definition_operations[] = {
      .print = print_definitions},
     {"import_definitions",
      "Adds the definitions in such a file or a folder of them, Warren's or RabbitMQ's, unless any is invalid",
-     {FORM, REQUIRED("file", FILE)},
+     {FORM, OPTION("skip-dangling-bindings", FLAG), REQUIRED("file", FILE)},
      .pace = PACE_LONG,
      .run = run_import,
      .banner = "Importing definitions"},

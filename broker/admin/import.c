@@ -15,7 +15,7 @@
 
 #define LIMITS "the limits of"
 
-enum { ITEMS_PER_COMMIT = 2000, SECTIONS = 10, MARK_VERSION = 1 };
+enum { ITEMS_PER_COMMIT = 2000, SECTIONS = 10, MARK_VERSION = 1, MAX_WARNINGS = 20 };
 
 /* A commit takes no further item once it has this much, and no item may have more. So no commit is too large. */
 enum { BYTES_PER_COMMIT = MNESIA_MAX_TXN_BYTES / 4 };
@@ -31,6 +31,7 @@ struct import {
     bool rehearsing;
     json_t *named;      /* The items that the rehearsal has met, by key_of. */
     json_t *new_queues; /* How many it has met that do not exist, by virtual host. */
+    size_t passed_over; /* Bindings. */
     struct position at, after_commit;
     struct buf arguments, exchange_arguments, key; /* Of the present item. */
     enum import_purpose purpose;
@@ -144,8 +145,24 @@ static bool import_policy(struct import *import, json_t *item, struct mnesia_txn
     return row_is_policy(item, error) && policy_put(POLICY_USER, &spec, txn, error);
 }
 
+/* rabbitmqctl exports an operator policy's definition as [[KEY, VALUE]...]. */
+static void unpair(json_t *policy)
+{
+    json_t *pairs = json_object_get(policy, "definition"), *definition = json_object(), *pair;
+    size_t index;
+    json_array_foreach(pairs, index, pair) {
+        if (json_array_size(pair) == 2)
+            json_object_set(definition, json_string_value(json_array_get(pair, 0)), json_array_get(pair, 1));
+    }
+    if (json_is_array(pairs) && json_object_size(definition) == json_array_size(pairs))
+        json_object_set(policy, "definition", definition);
+    json_decref(definition);
+}
+
 static bool import_parameter(struct import *import, json_t *item, struct mnesia_txn *txn, struct error *error)
 {
+    if (slice_equal(document_text(item, "component"), SLICE("operator_policy")))
+        unpair(json_object_get(item, "value"));
     if (import->rehearsing)
         parameters_warn_if_idle(import->request, item);
     return (!slice_equal(document_text(item, "component"), SLICE("vhost-limits")) ||
@@ -185,13 +202,11 @@ static void add_queue_type(struct import *import, const json_t *item, struct que
     const struct vhost *vhost = vhost_find(import->request->broker->router, spec->vhost);
     if (vhost && !json_object_get(metadata, "default_queue_type"))
         metadata = vhost->metadata;
-    const struct queue_type *preset = vhost_default_type(metadata, spec);
-    struct slice type = document_text(item, "type");
-    if (!type.size && preset)
-        type = slice_from(preset->name);
-    if (type.size && !slice_equal(type, SLICE("classic")) &&
-        !json_object_get(json_object_get(item, "arguments"), "x-queue-type"))
-        table_put_text(&import->arguments, SLICE("x-queue-type"), type);
+    const struct queue_type *type = queue_type_named(document_text(item, "type"));
+    if (!type)
+        type = vhost_default_type(metadata, spec);
+    if (type && type->replicated && !json_object_get(json_object_get(item, "arguments"), "x-queue-type"))
+        table_put_text(&import->arguments, SLICE("x-queue-type"), slice_from(type->name));
     spec->arguments = buf_slice(&import->arguments);
 }
 
@@ -225,8 +240,6 @@ static bool require_exchange(struct import *import, struct exchange_spec *spec, 
     const char *standard = vhost_standard_type(spec->name);
     const json_t *item = exchange ? NULL : met(import, "exchange", spec->vhost, spec->name);
     import->exchange_arguments.size = 0;
-    if (!spec->name.size)
-        return error_set(error, 0, "the default exchange takes no bindings");
     if (exchange) {
         *spec = *exchange_spec(exchange);
     } else if (standard) {
@@ -236,6 +249,24 @@ static bool require_exchange(struct import *import, struct exchange_spec *spec, 
         spec->arguments = buf_slice(&import->exchange_arguments);
     }
     return require(import, "exchange", spec->vhost, spec->name, spec->type.size, error);
+}
+
+/* rabbitmqctl exports the bindings of exclusive queues and of internal exchanges, but not those ends themselves. A
+ * generated name shows that the queue belonged to a connection, and RabbitMQ's log and event exchanges are its own. */
+static bool pass_over(struct import *import, const struct binding_spec *spec, struct slice missing, struct error *error)
+{
+    bool harmless = strstr((const char *)missing.data, ".gen-") || slice_starts_with(missing, SLICE("amq.rabbitmq."));
+    if (!harmless && !request_flag(import->request, "skip-dangling-bindings")) {
+        struct error cause = *error;
+        return error_set(error, 0,
+                         "%s. rabbitmqctl leaves exclusive queues and internal exchanges out of its exports: export "
+                         "through RabbitMQ's HTTP API, or import with --skip-dangling-bindings",
+                         cause.text);
+    }
+    if (import->rehearsing && import->passed_over++ < MAX_WARNINGS)
+        request_warn(import->request, "skipped the binding from '%.*s' to '%.*s' in vhost '%.*s': %s",
+                     SLICE_ARGS(spec->source), SLICE_ARGS(spec->destination), SLICE_ARGS(spec->vhost), error->text);
+    return true;
 }
 
 static bool import_binding(struct import *import, json_t *item, struct mnesia_txn *txn, struct error *error)
@@ -253,13 +284,18 @@ static bool import_binding(struct import *import, json_t *item, struct mnesia_tx
                                 .to_exchange = slice_equal(kind, SLICE("exchange"))};
     struct exchange_spec source = {.vhost = spec.vhost, .name = spec.source};
     struct exchange_spec destination = {.vhost = spec.vhost, .name = spec.destination};
-    bool ok = require_exchange(import, &source, error) && binding_valid(&source, &spec, error) &&
-              (spec.to_exchange ? require_exchange(import, &destination, error)
-                                : require(import, "queue", spec.vhost, spec.destination,
-                                          queues_find(broker->queues, spec.vhost, spec.destination), error));
-    if (ok)
-        binding_create(&spec, txn);
-    return ok;
+    if (!spec.source.size || (spec.to_exchange && !spec.destination.size))
+        return error_set(error, 0, "the default exchange takes no bindings");
+    if (!require_exchange(import, &source, error))
+        return pass_over(import, &spec, spec.source, error);
+    if (!binding_valid(&source, &spec, error))
+        return false;
+    if (!(spec.to_exchange ? require_exchange(import, &destination, error)
+                           : require(import, "queue", spec.vhost, spec.destination,
+                                     queues_find(broker->queues, spec.vhost, spec.destination), error)))
+        return pass_over(import, &spec, spec.destination, error);
+    binding_create(&spec, txn);
+    return true;
 }
 
 static const struct section {
@@ -394,6 +430,8 @@ static void rehearse(struct request *request)
     } else if (import->at.section < SECTIONS) {
         request_yield(request, rehearse);
     } else {
+        if (import->passed_over > MAX_WARNINGS)
+            request_warn(request, "skipped %zu more such bindings", import->passed_over - MAX_WARNINGS);
         import->rehearsing = false;
         import->after_commit = (struct position){0};
         commit_rest(request);
@@ -418,7 +456,12 @@ void definitions_import(struct request *request, json_t *definitions, enum impor
                               .purpose = purpose};
     request->release = release;
     json_t *users = request_argument(request, "vhost") ? NULL : json_object_get(definitions, "users");
-    if (json_is_object(definitions))
+    struct slice origin = document_text(definitions, "original_vhost_name");
+    if (origin.size && !slice_equal(origin, SLICE("/")) && !request_argument(request, "vhost"))
+        request_refuse(request, FAULT_REFUSED,
+                       "these are the definitions of the one virtual host '%.*s'; name the one to import them into",
+                       SLICE_ARGS(origin));
+    else if (json_is_object(definitions))
         request_hash_passwords(request, users ? json_incref(users) : json_array(), begin_rehearsal);
     else
         request_refuse(request, FAULT_REFUSED, "definitions must be a JSON object, of UTF-8 text");

@@ -90,6 +90,8 @@ json_t *row_to_vhost_metadata(const json_t *row)
             if (value_is_text(json_object_get(places[i], fields[j])))
                 json_object_set(metadata, fields[j], json_object_get(places[i], fields[j]));
         }
+        if (json_is_boolean(json_object_get(places[i], ROW_PROTECTED)))
+            json_object_set(metadata, ROW_PROTECTED, json_object_get(places[i], ROW_PROTECTED));
         if (json_object_get(places[i], "tags"))
             json_object_set_new(metadata, "tags", row_to_tags(json_object_get(places[i], "tags")));
     }

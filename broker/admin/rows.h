@@ -5,6 +5,8 @@
 #include "broker/routing/policy.h"
 #include "broker/routing/vhost.h"
 
+#define ROW_PROTECTED "protected_from_deletion"
+
 json_t *row_of_vhost(const struct vhost *vhost);
 json_t *row_of_limits(const struct vhost *vhost);
 json_t *row_of_policy(const struct policy_spec *policy);

@@ -131,7 +131,39 @@ static bool promote_slave(struct request *request, struct mnesia_txn *txn, struc
     return true;
 }
 
+static json_t *row_of_copy(const struct handle *queue, const struct member *member)
+{
+    bool master = member->id == copies_master(queue);
+    return json_pack("{ss ss ss sb}", "node", member->name, "role", master ? "master" : "slave", "state",
+                     member->session ? "running" : "down", "synchronised",
+                     master || copies_synchronised_on(queue, member->id));
+}
+
+static void list_copies(struct request *request)
+{
+    const struct cluster *cluster = request->node->cluster;
+    struct error error;
+    const struct handle *queue = copies_find_queue(request, &error);
+    if (!queue) {
+        request_fail(request, &error);
+        return;
+    }
+    json_t *rows = json_array();
+    for (size_t i = 0; i < cluster_size(cluster); i++) {
+        if (handle_has_copy_on(queue, cluster_member_at(cluster, i)->id))
+            json_array_append_new(rows, row_of_copy(queue, cluster_member_at(cluster, i)));
+    }
+    request_answer_rows(request, rows);
+}
+
+#define COPIES                                                         \
+    {IN_VHOST, REQUIRED("queue", NAME)}, NEEDS_BROKER,                 \
+        .run = list_copies, .columns = "node role state synchronised", \
+        .banner = "Listing the copies of queue '{queue}' in vhost '{vhost}'"
+
 const struct operation slave_operations[] = {
+    {"quorum_status", "Lists the copies of a queue of any type, and the state of each", COPIES},
+    {"stream_status", "The same as quorum_status", COPIES},
     {"sync_queue",
      "Has a queue's slaves fetch what they lack, and waits until they have",
      {IN_VHOST, REQUIRED("queue", NAME)},

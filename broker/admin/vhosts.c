@@ -14,8 +14,29 @@ static bool add_vhost(struct request *request, struct mnesia_txn *txn, struct er
     return ok;
 }
 
-static bool delete_vhost(struct request *request, struct mnesia_txn *txn, UNUSED struct error *error)
+static bool set_protection(struct request *request, struct mnesia_txn *txn, struct error *error)
 {
+    json_t *metadata = json_pack("{sb}", ROW_PROTECTED, strstr(request->order.operation->name, "enable") != NULL);
+    bool ok = request_find_vhost(request, request_text(request, "name"), error) &&
+              vhost_put(request->broker->router, request_text(request, "name"), metadata, txn, error);
+    json_decref(metadata);
+    return ok;
+}
+
+static bool set_vhost_tags(struct request *request, struct mnesia_txn *txn, struct error *error)
+{
+    if (!request_argument(request, "tags"))
+        json_object_set_new(request->order.arguments, "tags", json_array());
+    return request_find_vhost(request, request_text(request, "name"), error) && add_vhost(request, txn, error);
+}
+
+static bool delete_vhost(struct request *request, struct mnesia_txn *txn, struct error *error)
+{
+    const struct vhost *vhost = vhost_find(request->broker->router, request_text(request, "name"));
+    if (vhost && json_is_true(json_object_get(vhost->metadata, ROW_PROTECTED)))
+        return error_set(error, FAULT_REFUSED,
+                         "vhost '%s' is protected from deletion; see disable_vhost_deletion_protection",
+                         request_string(request, "name"));
     vhost_delete(request_text(request, "name"), txn);
     return true;
 }
@@ -61,6 +82,7 @@ static void answer_vhosts(struct request *request)
     size_t position = 0;
     for (const struct vhost *vhost; (vhost = vhost_next(request->broker->router, &position));) {
         json_t *row = row_of_vhost(vhost);
+        json_object_set_new(row, ROW_PROTECTED, json_boolean(json_is_true(json_object_get(row, ROW_PROTECTED))));
         json_object_set_new(row, "tracing", json_false());
         json_object_set_new(row, "cluster_state", cluster_state(request->node->cluster));
         if (rated)
@@ -108,6 +130,21 @@ const struct operation vhost_operations[] = {
      {REQUIRED("name", VHOST), METADATA},
      .build = add_vhost,
      .banner = "Updating metadata of vhost \"{name}\""},
+    {"set_vhost_tags",
+     "Replaces a virtual host's tags",
+     {REQUIRED("name", VHOST), OPTIONAL("tags", LIST)},
+     .build = set_vhost_tags,
+     .banner = "Setting tags for vhost \"{name}\" to {tags}"},
+    {"enable_vhost_deletion_protection",
+     "Makes delete_vhost refuse this virtual host",
+     {REQUIRED("name", VHOST)},
+     .build = set_protection,
+     .banner = "Protecting vhost \"{name}\" from deletion"},
+    {"disable_vhost_deletion_protection",
+     "Allows it again",
+     {REQUIRED("name", VHOST)},
+     .build = set_protection,
+     .banner = "Removing the deletion protection of vhost \"{name}\""},
     {"delete_vhost",
      "Deletes a virtual host with all that is in it, and closes its connections on every node",
      {REQUIRED("name", VHOST)},
@@ -118,7 +155,7 @@ const struct operation vhost_operations[] = {
      {COLUMNS},
      .run = list_vhosts,
      .columns = "name",
-     .more_columns = "description tags default_queue_type tracing cluster_state " TRAFFIC_COLUMNS,
+     .more_columns = "description tags default_queue_type " ROW_PROTECTED " tracing cluster_state " TRAFFIC_COLUMNS,
      .banner = "Listing vhosts"},
     {"set_vhost_limits",
      "Replaces a virtual host's max-connections and max-queues; a negative value means no limit",

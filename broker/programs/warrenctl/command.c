@@ -5,6 +5,7 @@
 #include "broker/node/files.h"
 #include "broker/node/spelling.h"
 #include "broker/node/units.h"
+#include "broker/programs/warrenctl/gaps.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -215,6 +216,7 @@ static bool complete(struct reader *reader)
         return false;
     if (missing->type == PARAMETER_FILE && !isatty(STDIN_FILENO) && !give(reader, missing, "-"))
         return false;
+    command->columns = gaps_remove(command->operation, command->arguments);
     return operation_check(command->operation, command->arguments, reader->error);
 }
 

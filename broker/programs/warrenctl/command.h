@@ -10,7 +10,8 @@ struct command {
     uint64_t timeout_ms;               /* If `timed`. Zero means none. */
     const struct operation *operation; /* NULL only if the line was refused before it named one. */
     json_t *arguments;
+    json_t *columns; /* From gaps_remove. */
 };
 
-/* The words end with NULL. May read a password or a file. The caller releases `arguments` either way. */
+/* The words end with NULL. May read a password or a file. The caller releases `arguments` and `columns` either way. */
 MUST_USE bool command_read(const char *const *words, struct command *out, struct error *error);

@@ -96,5 +96,6 @@ int main(UNUSED int argc, char **argv)
     bool understood = command_read((const char *const *)argv + 1, &command, &error);
     int status = understood ? run(&command) : misuse(command.operation, &error);
     json_decref(command.arguments);
+    json_decref(command.columns);
     return status;
 }

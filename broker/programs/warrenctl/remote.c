@@ -4,6 +4,7 @@
 #include "broker/node/files.h"
 #include "broker/node/place.h"
 #include "broker/programs/warrenctl/console.h"
+#include "broker/programs/warrenctl/gaps.h"
 #include "broker/programs/warrenctl/output.h"
 
 #include <pwd.h>
@@ -183,6 +184,8 @@ int remote_run(const struct command *command, struct rpc_target *target)
     output_banner(command, &text);
     int status = console_emit(&text, NULL);
     if (status == EX_OK && (status = remote_ask(command, target, &result)) == EX_OK) {
+        if (command->columns)
+            gaps_restore(result, command->columns);
         output_result(command, result, &text);
         status = console_emit(&text, path && strcmp(path, "-") != 0 ? path : NULL);
     }

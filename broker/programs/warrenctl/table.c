@@ -82,6 +82,8 @@ static void render(const char *column, json_t *value, bool header, struct buf *c
         buf_put(cell, slice_from(column));
     else if (strcmp(column, "arguments") == 0 || strcmp(column, "client_properties") == 0)
         put_term(value, cell);
+    else if (strcmp(column, "value") == 0)
+        put_json(value, cell);
     else
         table_put_value(value, cell);
 }
