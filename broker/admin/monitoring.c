@@ -14,8 +14,12 @@ static void set_log_level(struct request *request)
         request_refuse(request, FAULT_USAGE, "<level> must be one of " LOG_LEVEL_NAMES);
         return;
     }
-    request->node->log.level = level;
+    /* The line about this change is written if either level allows it. */
+    struct log *log = &request->node->log;
+    if (level < log->level)
+        log->level = level;
     request_done(request);
+    log->level = level;
 }
 
 const struct operation monitoring_operations[] = {

@@ -12,6 +12,7 @@ static const struct known_member *find(const struct chronicle *chronicle, uint64
 
 static void forget(struct chronicle *chronicle)
 {
+    chronicle->leader = 0;
     while (chronicle->count)
         free(chronicle->members[--chronicle->count].name);
 }
@@ -36,11 +37,15 @@ static void tell_of_member(const struct chronicle *chronicle, const struct membe
         log_info(chronicle->log, "%s is %s", member->name, member->session ? "up" : "down");
 }
 
-/* A node on its own has nothing to tell. */
+/* A node has nothing to tell while it is on its own, or between clusters. */
 static void on_members(struct cluster_watcher *watcher)
 {
     struct chronicle *chronicle = CONTAINER_OF(watcher, struct chronicle, watcher);
     const struct cluster *cluster = chronicle->cluster;
+    if (!cluster_member(cluster, cluster_self(cluster))) {
+        forget(chronicle);
+        return;
+    }
     struct cluster_status status;
     cluster_get_status(cluster, &status);
     for (size_t i = 0; i < chronicle->count; i++)
@@ -52,8 +57,8 @@ static void on_members(struct cluster_watcher *watcher)
     if (status.count > 1 && status.leader != chronicle->leader)
         log_info(chronicle->log, "%s%s", leader ? leader->name : "no node",
                  leader ? " leads the cluster" : " leads the cluster: definitions and failovers wait for a majority");
-    chronicle->leader = status.leader;
     remember(chronicle);
+    chronicle->leader = status.leader;
 }
 
 static void on_blank(struct cluster_watcher *watcher)
