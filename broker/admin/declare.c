@@ -13,11 +13,6 @@ static void on_reply(void *owner, const struct channel_reply *reply)
 
 static const struct channel_ops ops = {.on_reply = on_reply};
 
-static bool durable(const struct request *request)
-{
-    return !json_is_false(request_argument(request, "durable"));
-}
-
 static void send_exchange(struct request *request)
 {
     struct errand *errand = request->state;
@@ -27,7 +22,7 @@ static void send_exchange(struct request *request)
                                                                         ? request_text(request, "type")
                                                                         : SLICE("direct"),
                                                             .arguments = buf_slice(&errand->arguments),
-                                                            .durable = durable(request),
+                                                            .durable = request_flag(request, "durable"),
                                                             .auto_delete = request_flag(request, "auto_delete"),
                                                             .internal = request_flag(request, "internal")});
 }
@@ -54,7 +49,7 @@ static void send_queue(struct request *request)
     channel_declare_queue(errand->channel,
                           &(struct queue_declaration){.name = request_text(request, "queue"),
                                                       .arguments = buf_slice(&errand->arguments),
-                                                      .durable = durable(request),
+                                                      .durable = request_flag(request, "durable"),
                                                       .auto_delete = request_flag(request, "auto_delete")});
 }
 

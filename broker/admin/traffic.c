@@ -67,8 +67,9 @@ static void send_message(struct request *request)
                      request_done, &error);
     buf_deinit(&properties);
     buf_deinit(&body);
+    /* RabbitMQ counts a lack of permission here as a bad request. */
     if (!sent)
-        errand_fail(request->state, &error);
+        request_fail(request, &error);
 }
 
 static void publish_message(struct request *request)

@@ -3,6 +3,8 @@
 #include "broker/admin/rates.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
+#include "broker/auth/users.h"
+#include "broker/store/tables.h"
 
 static bool add_vhost(struct request *request, struct mnesia_txn *txn, struct error *error)
 {
@@ -28,6 +30,17 @@ static bool set_vhost_tags(struct request *request, struct mnesia_txn *txn, stru
     if (!request_argument(request, "tags"))
         json_object_set_new(request->order.arguments, "tags", json_array());
     return request_find_vhost(request, request_text(request, "name"), error) && add_vhost(request, txn, error);
+}
+
+/* As in RabbitMQ, a user who creates a virtual host may do everything in it. */
+static bool put_vhost(struct request *request, struct mnesia_txn *txn, struct error *error)
+{
+    bool existed = vhost_find(request->broker->router, request_text(request, "name"));
+    json_t *permission = json_pack("{sO sO ss ss ss}", "user", request_argument(request, "as"), "vhost",
+                                   request_argument(request, "name"), "configure", ".*", "write", ".*", "read", ".*");
+    bool ok = add_vhost(request, txn, error) && (existed || permission_put(txn, TABLE_PERMISSIONS, permission, error));
+    json_decref(permission);
+    return ok;
 }
 
 static bool delete_vhost(struct request *request, struct mnesia_txn *txn, struct error *error)
@@ -125,6 +138,7 @@ const struct operation vhost_operations[] = {
      {REQUIRED("name", NAME), METADATA},
      .build = add_vhost,
      .banner = "Adding vhost \"{name}\""},
+    {"put_vhost", NULL, {REQUIRED("name", NAME), REQUIRED("as", USER), METADATA}, .build = put_vhost},
     {"update_vhost_metadata",
      "Changes a virtual host's description, tags or default queue type",
      {REQUIRED("name", VHOST), METADATA},

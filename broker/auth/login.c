@@ -113,7 +113,7 @@ static void conclude(struct login_attempt *attempt, const char *fault)
 {
     const struct credentials *credentials = &attempt->credentials;
     if (!fault && !credentials->loopback && loopback_only(attempt->logins, credentials->user))
-        fault = "can only connect via localhost";
+        fault = LOGIN_LOOPBACK_ONLY;
     struct error refusal;
     if (fault)
         error_set(&refusal, REPLY_ACCESS_REFUSED, "user '%.*s' - %s", (int)min_u64(credentials->user.size, UINT8_MAX),

@@ -14,6 +14,9 @@ struct logins *logins_new(struct loop *loop, struct mnesia *db, const char *cons
 /* Abandon every login first. */
 void logins_free(struct logins *logins);
 
+/* How the refusal of such a user ends, if its password was right. */
+#define LOGIN_LOOPBACK_ONLY "can only connect via localhost"
+
 struct credentials {
     struct slice user, password; /* Any bytes, of any length. */
     bool external; /* The caller vouches for the name, from a client certificate: no password is needed. */

@@ -55,7 +55,7 @@ static void send_text(struct api_call *call)
     api_send(call, STATUS_OK, JSON, &call->text);
 }
 
-static void send_failure(struct api_call *call, enum http_status status, const char *word, const char *reason)
+void api_fail(struct api_call *call, enum http_status status, const char *word, const char *reason)
 {
     bool checked = status == STATUS_UNAVAILABLE && call->route && call->route->check;
     json_t *body = json_pack("{ss so}", checked ? "status" : "error", checked ? "failed" : word, "reason",
@@ -75,8 +75,6 @@ static const char *word_for(enum http_status status)
         return "forbidden";
     case STATUS_NOT_FOUND:
         return "not_found";
-    case STATUS_WRONG_METHOD:
-        return "method_not_allowed";
     case STATUS_UNAVAILABLE:
         return "service_unavailable";
     default:
@@ -91,12 +89,12 @@ void api_refuse(struct api_call *call, enum http_status status, const char *form
     va_start(arguments, format);
     vsnprintf(reason.text, sizeof reason.text, format, arguments);
     va_end(arguments);
-    send_failure(call, status, word_for(status), reason.text);
+    api_fail(call, status, word_for(status), reason.text);
 }
 
 void api_not_found(struct api_call *call)
 {
-    send_failure(call, STATUS_NOT_FOUND, "Object Not Found", "Not Found");
+    api_fail(call, STATUS_NOT_FOUND, "Object Not Found", "Not Found");
 }
 
 static bool method_is(const struct api_call *call, const char *method)
@@ -107,15 +105,19 @@ static bool method_is(const struct api_call *call, const char *method)
 static void report(struct api_call *call, const struct error *error)
 {
     bool reading = method_is(call, "GET") || method_is(call, "DELETE");
-    bool missing = error->code == FAULT_NO_VHOST || error->code == FAULT_NO_USER || error->code == FAULT_NOT_FOUND;
+    bool no_owner = error->code == FAULT_NO_VHOST || error->code == FAULT_NO_USER;
     if (error->code == FAULT_DENIED && !call->user)
         gate_refuse_login(call, error);
     else if (error->code == FAULT_DENIED)
         api_refuse(call, STATUS_UNAUTHORISED, "%s", error->text);
-    else if (missing && reading)
+    else if (reading && (no_owner || error->code == FAULT_NOT_FOUND))
         api_not_found(call);
-    else if (error->code == FAULT_NOT_FOUND || (error->code == FAULT_NO_VHOST && call->route->role == ROLE_MEMBER))
+    else if (error->code == FAULT_NOT_FOUND)
         api_refuse(call, STATUS_NOT_FOUND, "%s", error->text);
+    else if (no_owner && json_object_get(call->variables, "user"))
+        api_refuse(call, STATUS_BAD_REQUEST, "vhost_or_user_not_found");
+    else if (error->code == FAULT_NO_VHOST)
+        api_refuse(call, call->route->upload ? STATUS_BAD_REQUEST : STATUS_NOT_FOUND, "vhost_not_found");
     else if (error->code == FAULT_UNAVAILABLE || error->code == FAULT_TIMEOUT ||
              (call->route->check && error->code != FAULT_USAGE))
         api_refuse(call, STATUS_UNAVAILABLE, "%s", error->text);
@@ -148,7 +150,7 @@ static void on_worked(struct job *job)
 {
     struct api_call *call = CONTAINER_OF(job, struct api_call, job);
     if (call->failed)
-        send_failure(call, STATUS_BAD_REQUEST, listing_fault_name(call->error.code), call->error.text);
+        api_fail(call, STATUS_BAD_REQUEST, listing_fault_name(call->error.code), call->error.text);
     else if (call->next == send_text)
         send_text(call);
     else
@@ -329,7 +331,7 @@ static void dispatch(struct api_call *call)
     else if (!roles_permit(call, &error))
         api_refuse(call, STATUS_UNAUTHORISED, "%s", error.text);
     else if (!(call->listing = listing_new(call->http, &error)))
-        send_failure(call, STATUS_BAD_REQUEST, listing_fault_name(error.code), error.text);
+        api_fail(call, STATUS_BAD_REQUEST, listing_fault_name(error.code), error.text);
     else if (route->handler)
         route->handler(call);
     else
@@ -399,10 +401,7 @@ bool api_serve(struct api *api, struct http_call *http, const char *path)
                               .next = admit};
     if (!route && methods.size) {
         http_set_header(http, "Allow", (const char *)methods.data);
-        if (method_is(call, "OPTIONS"))
-            api_conclude(call, STATUS_OK);
-        else
-            api_refuse(call, STATUS_WRONG_METHOD, "this path takes %s", (const char *)methods.data);
+        api_conclude(call, method_is(call, "OPTIONS") ? STATUS_OK : STATUS_WRONG_METHOD);
     } else if (!route) {
         api_not_found(call);
     } else if (gate_cross_site(http)) {

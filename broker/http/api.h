@@ -70,6 +70,7 @@ void api_answer(struct api_call *call, json_t *value);
 void api_conclude(struct api_call *call, enum http_status status);
 /* Takes the bytes of the body. */
 void api_send(struct api_call *call, enum http_status status, const char *type, struct buf *body);
-/* With {"error": WORD, "reason": TEXT}. */
+/* With {"error": WORD, "reason": TEXT}. The others choose the word. */
+void api_fail(struct api_call *call, enum http_status status, const char *word, const char *reason);
 PRINTF_LIKE(3, 4) void api_refuse(struct api_call *call, enum http_status status, const char *format, ...);
 void api_not_found(struct api_call *call);

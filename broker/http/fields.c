@@ -38,7 +38,7 @@ static bool unwrap_file(struct slice *body, const char *type, struct error *erro
 static bool read_body(json_t *fields, struct slice body, const char *type, const struct route *route,
                       struct error *error)
 {
-    if (!body.size && !route->upload)
+    if (slice_starts_with(slice_from(route->request), SLICE("GET ")) || (!body.size && !route->upload))
         return true;
     if (route->upload && strcasestr(type, "multipart/form-data") && !unwrap_file(&body, type, error))
         return false;

@@ -47,13 +47,13 @@ static void shape_exchange(json_t *row)
     drop_nulls(row);
 }
 
-static void quote(struct slice text, bool space_as_plus, struct buf *out)
+static void quote(struct slice text, bool in_key, struct buf *out)
 {
     for (size_t i = 0; i < text.size; i++) {
         uint8_t c = text.data[i];
-        if (isalnum(c) || c == '.' || c == '-' || c == '_')
+        if (isalnum(c) || c == '.' || c == '-' || c == '_' || (c == '~' && !in_key))
             buf_u8(out, c);
-        else if (c == ' ' && space_as_plus)
+        else if (c == ' ' && in_key)
             buf_u8(out, '+');
         else
             buf_printf(out, "%%%02X", c);
@@ -102,6 +102,7 @@ static void shape_consumer(json_t *row)
     json_object_set_new(
         row, "queue",
         json_pack("{sO sO}", "name", json_object_get(row, "queue_name"), "vhost", json_object_get(row, "vhost")));
+    json_object_set(row, "user", json_object_get(json_object_get(row, "channel_details"), "user"));
     json_object_del(row, "queue_name");
     json_object_del(row, "channel_pid");
     drop_nulls(row);

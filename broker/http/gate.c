@@ -93,13 +93,20 @@ void gate_refuse(struct api_call *call, const char *reason)
     api_refuse(call, STATUS_UNAUTHORISED, "%s", reason);
 }
 
+static void refuse_password(struct api_call *call)
+{
+    api_fail(call, STATUS_UNAUTHORISED, "not_authorized", "Not_Authorized");
+}
+
 void gate_refuse_login(struct api_call *call, const struct error *cause)
 {
     log_gated(&call->api->node->client_logs.logins, LOG_LEVEL_WARNING, "HTTP access denied from %s: %s",
               call->http->peer.host, cause->text);
-    api_refuse(call, STATUS_UNAUTHORISED, "%s",
-               strstr(cause->text, "' - can only connect via localhost") ? "User can only log in via localhost"
-                                                                         : "Login failed");
+    struct slice text = slice_from(cause->text), ending = SLICE(LOGIN_LOOPBACK_ONLY);
+    if (text.size > ending.size && slice_equal(slice_of(text.data + text.size - ending.size, ending.size), ending))
+        api_refuse(call, STATUS_UNAUTHORISED, "User can only log in via localhost");
+    else
+        refuse_password(call);
 }
 
 /* Browsers send a host's cookies to all its ports, and each port may be another node. */
@@ -159,7 +166,7 @@ static void authenticate(struct api_call *call)
     const json_t *name = json_object_get(call->fields, "username");
     if (!value_is_name(name) || !json_string_length(name) ||
         !value_is_text(json_object_get(call->fields, "password"))) {
-        api_refuse(call, STATUS_UNAUTHORISED, "Login failed");
+        refuse_password(call);
         return;
     }
     api_set(call, "remote", json_boolean(!from_loopback(call)));

@@ -5,6 +5,7 @@
 #include "broker/http/forms.h"
 #include "broker/http/gate.h"
 #include "broker/http/roles.h"
+#include "broker/http/things.h"
 #include "broker/queue/handle.h"
 
 enum { MAX_REASON_BYTES = 80 /* As UTF-8 it may be three times as long, and must still be a short string. */ };
@@ -37,9 +38,22 @@ void serve_nothing_listed(struct api_call *call)
     api_answer(call, json_array());
 }
 
+/* A node alone has the only copy of everything, and must still be allowed to stop. */
+void serve_copies_check(struct api_call *call)
+{
+    if (cluster_size(call->api->node->cluster) == 1)
+        api_answer(call, json_pack("{ss ss}", "status", "ok", "reason", "single node cluster"));
+    else
+        api_perform(call);
+}
+
 void serve_export(struct api_call *call)
 {
     struct slice name = api_field(call, "download");
+    if (json_object_get(call->variables, "vhost") && !thing_vhost(call)) {
+        api_refuse(call, STATUS_BAD_REQUEST, "vhost_not_found");
+        return;
+    }
     if (name.size) {
         struct buf disposition = {0};
         buf_printf(&disposition, "attachment; filename=");

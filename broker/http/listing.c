@@ -206,14 +206,15 @@ static const json_t *follow(const json_t *value, const char *path)
 
 void listing_add(struct listing *listing, json_t *row)
 {
-    static const char *const ties[] = {"vhost",       "name",        "user",           "exchange",   "source",
-                                       "destination", "routing_key", "properties_key", "queue.name", "consumer_tag"};
+    static const char *const ties[] = {"priority",       "vhost",      "name",        "user",
+                                       "exchange",       "source",     "destination", "routing_key",
+                                       "properties_key", "queue.name", "consumer_tag"};
     struct entry entry = {.text_at = listing->text.size, .key_at = listing->keys.size};
     if (*listing->sort)
         put_key(follow(row, listing->sort), &listing->keys);
     for (size_t i = 0; i < COUNT_OF(ties); i++) {
         const json_t *value = follow(row, ties[i]);
-        if (json_is_string(value))
+        if (json_is_string(value) || json_is_integer(value))
             put_key(value, &listing->keys);
     }
     entry.key_size = (uint32_t)(listing->keys.size - entry.key_at);

@@ -50,15 +50,15 @@ static const struct route routes[] = {
     {"GET /api/vhosts/:vhost/channels", CHANNELS, .exists = thing_vhost},
     {"GET /api/channels", CHANNELS},
     {"GET /api/channels/:name", CHANNELS, .one = true, .handler = serve_channel_details},
-    {"GET /api/consumers", ROLE_MEMBER, "list_consumers", .form = &consumer_form},
-    {"GET /api/consumers/:vhost", ROLE_MEMBER, "list_consumers", .form = &consumer_form},
+    {"GET /api/consumers", ROLE_OWNER, "list_consumers", .form = &consumer_form},
+    {"GET /api/consumers/:vhost", ROLE_OWNER, "list_consumers", .form = &consumer_form},
 
     {"GET /api/exchanges", ROLE_MEMBER, "list_exchanges", .form = &exchange_form},
     {"GET /api/exchanges/:vhost", ROLE_MEMBER, "list_exchanges", .form = &exchange_form},
     {"GET " EXCHANGE, ROLE_MEMBER, "list_exchanges", .form = &exchange_form, .one = true},
     {"PUT " EXCHANGE, ROLE_MEMBER, "declare_exchange", .exists = thing_exchange},
     {"DELETE " EXCHANGE, ROLE_MEMBER, "delete_exchange", .exists = thing_exchange},
-    {"POST " EXCHANGE "/publish", ROLE_MEMBER, "publish_message", .exists = thing_exchange},
+    {"POST " EXCHANGE "/publish", ROLE_MEMBER, .operation = "publish_message"},
     {"GET /api/exchanges/:vhost/:source/bindings/source", BINDINGS},
     {"GET /api/exchanges/:vhost/:destination/bindings/destination", BINDINGS, OF_EXCHANGE},
 
@@ -70,7 +70,7 @@ static const struct route routes[] = {
     {"DELETE " QUEUE, ROLE_MEMBER, "delete_queue", .exists = thing_queue, .needs = NEEDS_CONFIGURE},
     {"DELETE " QUEUE "/contents", ROLE_MEMBER, "purge_queue", .exists = thing_queue, .needs = NEEDS_READ,
      .handler = serve_queue_purge},
-    {"POST " QUEUE "/get", ROLE_MEMBER, "get_messages", .exists = thing_queue},
+    {"POST " QUEUE "/get", ROLE_MEMBER, .operation = "get_messages"},
     {"GET " QUEUE "/messages", ROLE_MEMBER, "browse_queue", .exists = thing_queue, .needs = NEEDS_READ},
     {"GET " QUEUE "/lookup", ROLE_MEMBER, "find_messages", .exists = thing_queue, .needs = NEEDS_READ},
     {"POST " QUEUE "/actions", ADMIN, .exists = thing_queue, .handler = serve_queue_action},
@@ -95,7 +95,7 @@ static const struct route routes[] = {
 
     {"GET /api/vhosts", ROLE_WATCHER, "list_vhosts", .form = &vhost_form},
     {"GET /api/vhosts/:vhost", ADMIN, "list_vhosts", .form = &vhost_form, .one = true, .handler = serve_vhost},
-    {"PUT /api/vhosts/:vhost", ADMIN, "add_vhost", .exists = thing_vhost, .handler = serve_vhost},
+    {"PUT /api/vhosts/:vhost", ADMIN, "put_vhost", .exists = thing_vhost, .handler = serve_vhost},
     {"DELETE /api/vhosts/:vhost", ADMIN, "delete_vhost", .handler = serve_vhost},
     {"POST /api/vhosts/:vhost/deletion/protection", ADMIN, "enable_vhost_deletion_protection", .handler = serve_vhost},
     {"DELETE /api/vhosts/:vhost/deletion/protection", ADMIN, "disable_vhost_deletion_protection",
@@ -114,8 +114,8 @@ static const struct route routes[] = {
     {"PUT /api/users/:username", ADMIN, "put_user", .exists = thing_user},
     {"DELETE /api/users/:username", ADMIN, .operation = "delete_user"},
     {"PUT /api/users/:username/tags", ADMIN, .operation = "set_user_tags"},
-    {"GET /api/user-limits", ADMIN, "list_user_limits", .form = &limits_form},
-    {"GET /api/user-limits/:user", ROLE_OWNER, "list_user_limits", .form = &limits_form, .handler = serve_own},
+    {"GET /api/user-limits", ROLE_MANAGEMENT, "list_user_limits", .form = &limits_form},
+    {"GET /api/user-limits/:user", ROLE_MANAGEMENT, "list_user_limits", .form = &limits_form},
     {"PUT /api/user-limits/:username/:limit", ADMIN, "set_user_limits", .handler = serve_user_limit},
     {"DELETE /api/user-limits/:username/:limit", ADMIN, .operation = "clear_user_limits"},
 
@@ -129,7 +129,8 @@ static const struct route routes[] = {
     {"GET /api/vhosts/:vhost/topic-permissions", ADMIN, .operation = "list_topic_permissions"},
     {"GET /api/users/:user/topic-permissions", ADMIN, .operation = "list_user_topic_permissions"},
     {"GET /api/topic-permissions/:vhost/:user", ADMIN, "list_topic_permissions", .exists = thing_topic_permission},
-    {"GET /api/topic-permissions/:vhost/:user/:exchange", ADMIN, "list_topic_permissions", .one = true},
+    {"GET /api/topic-permissions/:vhost/:user/:exchange", ADMIN, "list_topic_permissions",
+     .exists = thing_topic_permission},
     {"PUT /api/topic-permissions/:vhost/:user", ADMIN, "set_topic_permissions", .exists = thing_topic_permission},
     {"DELETE /api/topic-permissions/:vhost/:user", ADMIN, "clear_topic_permissions", .exists = thing_topic_permission},
     {"DELETE /api/topic-permissions/:vhost/:user/:exchange", ADMIN, "clear_topic_permissions",
@@ -176,9 +177,16 @@ static const struct route routes[] = {
     {CHECK "/port-listener/:port", ROLE_MANAGEMENT, "check_port_listener", .check = true},
     {CHECK "/protocol-listener/:protocol", ROLE_MANAGEMENT, "check_protocol_listener", .check = true},
     {CHECK "/certificate-expiration/:within/:unit", ROLE_MANAGEMENT, "check_certificate_expiration", .check = true},
-    {CHECK "/node-is-quorum-critical", ROLE_MANAGEMENT, "check_if_node_is_quorum_critical", .check = true},
-    {CHECK "/node-is-mirror-sync-critical", ROLE_MANAGEMENT, "check_if_node_is_mirror_sync_critical", .check = true},
+    {CHECK "/node-is-quorum-critical", ROLE_MANAGEMENT, "check_if_node_is_quorum_critical",
+     .handler = serve_copies_check, .check = true},
+    {CHECK "/node-is-mirror-sync-critical", ROLE_MANAGEMENT, "check_if_node_is_mirror_sync_critical",
+     .handler = serve_copies_check, .check = true},
 };
+
+const struct route *route_at(size_t index)
+{
+    return index < COUNT_OF(routes) ? &routes[index] : NULL;
+}
 
 /* Reads the part of a path that follows a slash. False at the end, where one last slash does not count. */
 static bool next_part(const char **path, struct slice *part)

@@ -53,5 +53,7 @@ struct route {
     void (*handler)(struct api_call *call);
 };
 
+/* NULL past the last. */
+const struct route *route_at(size_t index);
 /* Finds the route, and adds its variables to an object. Otherwise appends the methods that the path has, if any. */
 const struct route *route_find(const char *method, const char *path, json_t *variables, struct buf *methods);

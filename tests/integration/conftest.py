@@ -1,6 +1,7 @@
-"""Fixtures for the tests that speak in single frames."""
+"""Fixtures for the tests that speak in single frames, or need certificates."""
 
 import pytest
+from support.nodes import run
 from support.wire import Wires
 
 
@@ -21,3 +22,31 @@ def fresh(local, dial):
 def wire(local, dial):
     """An open Wire to the local site, with channels 1 and 2."""
     return dial(local.node, local.vhost).open(channels=2)
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    """A folder of NAME.pem and NAME.key. A certificate's file goes on with its issuer's chain, short of the root."""
+    folder = tmp_path_factory.mktemp("pki")
+
+    def issue(name, subject, issuer=None, authority=False, names="DNS:localhost", password=None):
+        made = run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-utf8",
+                   "-subj", subject, "-out", f"{name}.pem", "-keyout", f"{name}.key",
+                   "-addext", f"basicConstraints=critical,CA:{str(authority).upper()}",
+                   "-addext", f"subjectAltName={names}",
+                   *(["-passout", f"pass:{password}"] if password else ["-noenc"]),
+                   *(["-CA", f"{issuer}.pem", "-CAkey", f"{issuer}.key"] if issuer else []), cwd=folder)
+        assert made.returncode == 0, made.stderr
+        if issuer and issuer != "ca":
+            with (folder / f"{name}.pem").open("a") as chain:
+                chain.write((folder / f"{issuer}.pem").read_text())
+
+    issue("ca", "/CN=Root", authority=True)
+    issue("middle", "/CN=Middle", "ca", authority=True)
+    issue("server", "/CN=first", "ca")
+    issue("renewed", "/CN=second", "middle")
+    issue("locked", "/CN=locked", "ca", password="sesame")
+    issue("client", "/O=Acme, Inc./CN=zoë", "ca", names="DNS:a.example,email:z@example.com,DNS:b.example,URI:urn:zoe")
+    issue("deep", "/CN=deep", "middle")
+    issue("stranger", "/O=Acme, Inc./CN=zoë")
+    return folder
