@@ -49,8 +49,9 @@ void errand_start(struct request *request, const struct channel_ops *ops, operat
     static const struct session_ops session_ops = {.on_open = on_open, .on_evict = on_evict, .on_resume = on_resume};
     struct errand *errand = request->state = xmalloc(sizeof *errand);
     *errand = (struct errand){.request = request, .ops = ops, .next = next};
+    const char *actor = request->order.actor ? request->order.actor : request->order.operation->name;
     errand->session = session_new(request->broker->sessions,
-                                  &(struct session_options){.name = slice_from(request->order.operation->name),
+                                  &(struct session_options){.name = slice_from(actor),
                                                             .user = request_text(request, "as"),
                                                             .trusted = !request_argument(request, "as"),
                                                             .hidden = true,

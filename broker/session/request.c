@@ -228,9 +228,13 @@ void request_log_change(const struct channel *channel, bool durable, const char 
     va_start(arguments, format);
     buf_vprintf(&change, format, arguments);
     va_end(arguments);
-    if (!session->trusted) /* The admin operation logs that. */
-        log_gated(&channel->sessions->options.client_logs->definitions, durable ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
-                  "user '%.*s' on %.*s %.*s in vhost '%.*s'", SLICE_ARGS(session->who.user), SLICE_ARGS(session->name),
-                  SLICE_ARGS(buf_slice(&change)), SLICE_ARGS(session->who.vhost));
+    buf_printf(&change, " in vhost '%.*s'", SLICE_ARGS(session->who.vhost));
+    enum log_level level = durable ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG;
+    if (session->hidden) /* It is named after the operator, whose changes no flood may hide. */
+        log_write(channel->sessions->options.log, level, "%.*s %.*s", SLICE_ARGS(session->name),
+                  SLICE_ARGS(buf_slice(&change)));
+    else
+        log_gated(&channel->sessions->options.client_logs->definitions, level, "user '%.*s' on %.*s %.*s",
+                  SLICE_ARGS(session->who.user), SLICE_ARGS(session->name), SLICE_ARGS(buf_slice(&change)));
     buf_deinit(&change);
 }

@@ -87,6 +87,8 @@ def test_changes_name_who_made_them_and_no_secret(node, connect):
     api.call("PUT", "/api/global-parameters/link", {"value": {"uri": "amqp://a:secret-five@localhost"}})
     api.ok("PUT", "/api/policies/%2F/short", {"pattern": "^a", "definition": {"max-length": 1}})
     api.get("/api/users")
+    api.ok("PUT", "/api/queues/%2F/q", {"durable": True})
+    expect_events(node, "info user 'guest' from 127.0.0.1 declared queue 'q' in vhost '/'")
     with pytest.raises(pika.exceptions.ProbableAuthenticationError):
         connect(node, user="ann", password="secret-one")
     assert api.as_user("ann", "secret-six").call("GET", "/api/overview").status == 401
