@@ -85,6 +85,8 @@ static int consume(struct readings *readings, struct petition *petition, struct 
     struct slice name = petition->wanted.group;
     if (!reading && !find_start(readings, petition))
         return UNDECIDED;
+    if (!name.size && petition->wanted.start.kind == START_OFFSET) /* As in RabbitMQ, it waits for a later one. */
+        petition->seek.low = max_u64(petition->seek.low, min_u64(petition->wanted.start.value, LAST_OFFSET));
     if (!reading)
         reading =
             name.size ? cohort_new(readings, name, petition->seek.low) : reading_new(readings, petition->seek.low);

@@ -65,13 +65,13 @@ def test_reader_starts_at_a_time_or_an_interval_ago(local):
     assert {start: offsets(reader.take(1))[0] for start, reader in readers.items()} == starts
 
 
-@pytest.mark.parametrize("start", [1000, datetime.datetime(2100, 1, 1)])
-def test_start_beyond_the_end_means_next(local, start):
+@pytest.mark.parametrize("start, expected", [(2, ["newer"]), (datetime.datetime(2100, 1, 1), ["new", "newer"])])
+def test_later_offset_is_waited_for_and_a_later_time_means_next(local, start, expected):
     ch, stream = local.channel(), local.queue(STREAM)
     publish(ch, stream, "old")
     reader = Reader(ch, stream, start)
-    publish(ch, stream, "new")
-    assert bodies(reader.read_only(1)) == ["new"]
+    publish(ch, stream, "new", "newer")
+    assert bodies(reader.read_only(len(expected))) == expected
 
 
 def test_prefetch_limits_a_reader_and_any_settlement_makes_room(site, ch):
@@ -150,14 +150,19 @@ def test_redeclaring_compares_type_and_retention(local):
             declare(spare, arguments, stream)
 
 
-def test_reader_needs_a_prefetch_and_a_valid_start(local):
+def test_reader_needs_a_prefetch_and_a_stream(local):
     ch, stream = local.channel(), local.queue(STREAM)
     with refused(ch, PRECONDITION_FAILED, "consumer prefetch count is not set") as spare:
         Consumer(spare, stream)
     with refused(ch, PRECONDITION_FAILED, "x-stream-offset") as spare:
-        Consumer(spare, stream, 1, arguments={"x-stream-offset": "oldest"})
-    with refused(ch, PRECONDITION_FAILED, "x-stream-offset") as spare:
         Consumer(spare, local.queue(), 1, arguments={"x-stream-offset": "first"})
+
+
+@pytest.mark.differs("RabbitMQ closes the connection with 541")
+@pytest.mark.parametrize("start", ["oldest", "", "1d", "0s", True, ["first"]])
+def test_invalid_start_is_refused(local, start):
+    with refused(local.channel(), PRECONDITION_FAILED, "x-stream-offset") as spare:
+        Consumer(spare, local.queue(STREAM), 1, arguments={"x-stream-offset": start})
 
 
 @pytest.mark.parametrize("text, act", [
@@ -192,7 +197,7 @@ def test_size_limit_removes_the_oldest(site, ch):
     publish(ch, stream, *kilobytes(100))
     wait_until(lambda: first_offset(ch, stream) >= 70, "retention")
     reader = Reader(ch, stream, 3)
-    [oldest] = offsets(reader.read(1))
+    oldest = int(*bodies(reader.read(1)))
     assert 70 <= oldest <= 90
     assert [int(body) for body in bodies(reader.read_only(99 - oldest))] == list(range(oldest + 1, 100))
 
