@@ -47,18 +47,21 @@ static void note_transfer(struct file *file, size_t bytes)
 void file_deinit(struct file *file)
 {
     file_close(file);
-    if (!file->shared)
-        free(file->buffer);
+    if (!file->shared && file->buffer)
+        munmap(file->buffer, file->capacity);
     file->buffer = NULL;
 }
 
 int file_open(struct file *file, const char *name, enum disk_mode mode)
 {
     file_close(file);
-    if (!file->buffer)
-        file->buffer = aligned_alloc(DISK_BLOCK, file->capacity);
-    if (!file->buffer)
-        return ENOMEM;
+    if (!file->buffer) {
+        /* A heap that hands out and takes back many aligned blocks of this size keeps growing. */
+        void *buffer = mmap(NULL, file->capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (buffer == MAP_FAILED)
+            return errno;
+        file->buffer = buffer;
+    }
     return file->disk->open(file->disk, name, mode, &file->handle, &file->bytes);
 }
 

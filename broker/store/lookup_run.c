@@ -36,9 +36,10 @@ bool run_parse_name(const char *name, struct run_file *out)
     return strcmp(name, run_name(out).text) == 0;
 }
 
+/* Without a branch, which a merge would mispredict every other time. */
 static inline bool precedes(struct posting a, struct posting b)
 {
-    return a.hash != b.hash ? a.hash < b.hash : a.id < b.id;
+    return (a.hash < b.hash) | ((a.hash == b.hash) & (a.id < b.id));
 }
 
 static uint64_t block_count(const struct run_file *run)
@@ -315,14 +316,24 @@ static int open_merge(struct run_merge *merge)
     return sink_open(&merge->sink, merge->disk, merge->output);
 }
 
-/* The source whose posting comes first. NULL if all are at their ends. */
-static inline struct source *lowest(struct run_merge *merge)
+static inline struct posting head_of(const struct source *source)
 {
-    struct source *best = NULL;
-    for (struct source *source = merge->sources; source < merge->sources + merge->count; source++)
-        if (current(source) && (!best || precedes(*current(source), *current(best))))
-            best = source;
-    return best;
+    return current(source) ? *current(source) : (struct posting){UINT64_MAX, UINT64_MAX};
+}
+
+/* Plays the heads off in pairs. */
+static inline size_t lowest(const struct posting heads[RUN_MERGE_WIDTH])
+{
+    size_t best[RUN_MERGE_WIDTH];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < RUN_MERGE_WIDTH; i++)
+        best[i] = i;
+#pragma GCC unroll 8
+    for (size_t i = RUN_MERGE_WIDTH - 1; i > 0; i--) {
+        size_t rival = (i - 1) / 2;
+        best[rival] += (best[i] - best[rival]) * precedes(heads[best[i]], heads[best[rival]]);
+    }
+    return best[0];
 }
 
 int run_merge_step(struct run_merge *merge)
@@ -330,17 +341,21 @@ int run_merge_step(struct run_merge *merge)
     int status = merge->opened ? merge->sink.file.write_status : open_merge(merge);
     if (status)
         return status;
-    struct source *source = NULL;
-    for (size_t done = 0; done < MERGE_STEP_POSTINGS && (source = lowest(merge)); done++) {
-        if (ranges_contain(merge->ids, current(source)->id))
-            sink_put(&merge->sink, *current(source));
-        advance(source);
+    struct posting heads[RUN_MERGE_WIDTH];
+    for (size_t i = 0; i < RUN_MERGE_WIDTH; i++)
+        heads[i] = head_of(&merge->sources[i]);
+    size_t left = MERGE_STEP_POSTINGS;
+    for (size_t i; left && current(&merge->sources[i = lowest(heads)]); left--) {
+        if (ranges_contain(merge->ids, heads[i].id))
+            sink_put(&merge->sink, heads[i]);
+        advance(&merge->sources[i]);
+        heads[i] = head_of(&merge->sources[i]);
     }
     for (size_t i = 0; i < merge->count; i++)
         if (merge->sources[i].status)
             return FILE_CORRUPT;
     merge->output->postings = merge->sink.run.postings;
-    return source ? EAGAIN : sink_finish(&merge->sink, merge->ids);
+    return left ? sink_finish(&merge->sink, merge->ids) : EAGAIN;
 }
 
 void run_merge_free(struct run_merge *merge)

@@ -115,7 +115,7 @@ def test_demo_loses_nothing_and_can_be_run_again(script):
 
 @pytest.mark.parametrize("names", [
     ["tls", "mirrored-remote", "backlog", "latency", "delayed"],
-    ["cold-backlog", "declare", "list-queues", "start", "idle"]])
+    ["cold-backlog", "declare", "list-queues", "start", "idle", "look-up"]])
 def test_bench_measures_each_kind_of_workload(lab, names):
     report = lab.dir / "report.json"
     done = run(ROOT / "scripts/bench", *names, "--only", "warren", "--seconds", 1, "--scale", 0.001,
