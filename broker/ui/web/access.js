@@ -6,7 +6,8 @@ import { count, rate } from "./format.js";
 import { ask, checkbox, deleteButton, field, inline, input, refuseNamesake, vhostField } from "./forms.js";
 import { go, state } from "./state.js";
 import {
-    actionsColumn, badge, button, card, columns, cutPage, figure, heading, link, list, menu, muted, panel, row, table,
+    actionsColumn, backLink, badge, button, card, columns, cutPage, figure, heading, link, list, menu, muted, panel,
+    row, table,
 } from "./widgets.js";
 
 const TAGS = ["management", "policymaker", "monitoring", "administrator", "impersonator"];
@@ -128,7 +129,7 @@ export async function userPage(name) {
     /** @type {[User, Child]} */
     const [user, cards] = await Promise.all([get(target), permissionCards(target, { user: name })]);
     return [
-        heading(name, [link("users", "Users"), user.tags.map(tag => badge(tag))],
+        heading(name, [backLink("users", "Users"), user.tags.map(tag => badge(tag))],
             button("Edit", () => editUser(user)),
             deleteButton(`user "${name}"`, name === state.user?.name ? "This is you: your own login ends at once."
                 : "The user's connections are closed on every node.", target, "users")),
@@ -187,7 +188,7 @@ export async function vhostPage(name) {
     /** @type {[Vhost, Child]} */
     const [vhost, cards] = await Promise.all([get(target), permissionCards(target, { vhost: name })]);
     return [
-        heading(name, [link("vhosts", "Virtual hosts"), muted(vhost.description)],
+        heading(name, [backLink("vhosts", "Virtual hosts"), muted(vhost.description)],
             rangeMenu(), button("Delete", () => deleteVhost(name), "danger")),
         columns(trafficCharts(vhost.message_stats, vhost)),
         cards,

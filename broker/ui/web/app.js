@@ -145,9 +145,11 @@ async function update() {
     clearTimeout(timer);
     if (!state.user)
         return;
+    main.ariaBusy = path === shown.path ? null : "true";
     const [outcome] = await Promise.allSettled([load()]);
     if (ticket !== latestLoad)
         return;
+    main.ariaBusy = null;
     if (outcome.status === "rejected") {
         drawFailure(path, outcome.reason);
     } else if (outcome.value) {

@@ -5,7 +5,7 @@ import { adjust, route } from "./state.js";
 import { card, menu, muted } from "./widgets.js";
 
 const RANGES_S = { "Last minute": 60, "Last 10 minutes": 600, "Last hour": 3600 };
-const SIZE = 1000, STEPS = 60, SAMPLE_S = 5, SERIES_REMEMBERED = 100;
+const SIZE = 1000, STEPS = 60, SAMPLE_S = 5, FEW_SAMPLES = 4, SERIES_REMEMBERED = 100;
 
 /** @type {Map<string, Sample[]>} Oldest first, in order of their last use. */
 const collected = new Map();
@@ -89,6 +89,7 @@ function chart(title, series, format) {
             h("div.plot", {},
                 h("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none" },
                     h("path.grid", { d: [0, SIZE / 2, SIZE].map(y => `M0 ${y}H${SIZE}`).join("") }), lines.reverse()),
+                shown[0].length < FEW_SAMPLES && h("p.muted", {}, "Collecting figures…"),
                 h("div.tips", {}, tips)),
             h("div.times", {}, [span, span / 2, 0].map(age => h("span", {}, clock(end - age))))),
     ]);

@@ -22,7 +22,7 @@ function isUp(node) {
 function health(cluster) {
     const down = cluster.nodes.filter(node => !isUp(node)).map(node => node.name);
     const margin = cluster.spare_failures
-        ? `The cluster has a majority, and keeps it if ${plural(cluster.spare_failures, "node")} should fail.`
+        ? `The cluster has a majority, and can take ${plural(cluster.spare_failures, "node failure")}.`
         : cluster.nodes.length > 1 ? "The cluster has a majority, but one more failure would end it."
             : "This is a single node, so no queue has a second copy.";
     const absence = down.length > 0 && `${down.join(", ")} ${down.length > 1 ? "are" : "is"} down.`;

@@ -6,8 +6,8 @@ import { bytes, count, duration, moment, plain, rate } from "./format.js";
 import { ask, field, input } from "./forms.js";
 import { go, may, scoped, state } from "./state.js";
 import {
-    button, card, columns, cutPage, facts, figure, flags, getPage, heading, link, list, muted, pairs, panel, queueLink,
-    status, table, tabs, vhostColumn,
+    backLink, button, card, columns, cutPage, facts, figure, flags, getPage, heading, link, list, muted, pairs, panel,
+    queueLink, status, table, tabs, vhostColumn,
 } from "./widgets.js";
 
 const ROWS_PER_PAGE = 50;
@@ -121,7 +121,7 @@ export async function connectionPage(name) {
         channels.some(channel => channel.consumer_count) ? await get(path`consumers/${connection.vhost}`) : [];
     const { capabilities, ...client } = connection.client_properties ?? {};
     return [
-        heading(name, [link("connections", "Connections"), status(connection.state), flags({ TLS: connection.ssl })],
+        heading(name, [backLink("connections", "Connections"), status(connection.state), flags({ TLS: connection.ssl })],
             rangeMenu(), button("Close", () => close(name), "danger")),
         columns(
             rateChart(connection, { recv_oct: "From client", send_oct: "To client" }, "Bytes per second", byteRate),

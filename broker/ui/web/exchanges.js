@@ -7,8 +7,8 @@ import { ask, checkbox, deleteButton, field, inline, input, readTable, typeField
 import { publishButton } from "./messages.js";
 import { go, scoped } from "./state.js";
 import {
-    badge, button, card, columns, exchangeLink, facts, figure, flags, getPage, heading, link, list, muted, pairs, panel,
-    vhostColumn,
+    backLink, badge, button, card, columns, exchangeLink, facts, figure, flags, getPage, heading, list, muted, pairs,
+    panel, vhostColumn,
 } from "./widgets.js";
 
 const ROWS_PER_PAGE = 50, DELAYED = "x-delayed-message";
@@ -85,7 +85,7 @@ export async function exchangePage(vhost, name) {
     const delayed = exchange.type === DELAYED;
     return [
         heading(exchange.name || "Default exchange",
-            [link("exchanges", "Exchanges"), badge(exchange.type, "accent"), features(exchange)],
+            [backLink("exchanges", "Exchanges"), badge(exchange.type, "accent"), features(exchange)],
             rangeMenu(),
             !exchange.internal && publishButton(vhost, name, { headers: delayed ? { "x-delay": 60000 } : {} }),
             !name.startsWith("amq.") && deleteButton(`exchange "${name}"`,

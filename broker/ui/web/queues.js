@@ -11,7 +11,7 @@ import { groupsCard } from "./groups.js";
 import { messagesView, publishButton } from "./messages.js";
 import { go, route, scoped } from "./state.js";
 import {
-    badge, button, card, columns, facts, figure, flags, getPage, heading, link, list, muted, notice, pairs, panel,
+    backLink, badge, button, card, columns, facts, figure, flags, getPage, heading, list, muted, notice, pairs, panel,
     queueLink, status, tabs, tiles, vhostColumn,
 } from "./widgets.js";
 
@@ -145,7 +145,7 @@ export async function queuePage(vhost, name) {
     /** @type {Queue} */
     const queue = await get(target);
     return [
-        heading(name, [link("queues", "Queues"), status(queue.state), features(queue)],
+        heading(name, [backLink("queues", "Queues"), status(queue.state), features(queue)],
             tab === "Overview" && rangeMenu(),
             publishButton(vhost, "amq.default", { queue: name }),
             queue.type !== "stream" && button("Purge", () => purge(queue, target), "danger"),

@@ -9,6 +9,11 @@ export function link(target, label) {
     return h("a.name", { href: `#/${target}` }, label);
 }
 
+/** @param {string} target @param {string} label */
+export function backLink(target, label) {
+    return h("a.back", { href: `#/${target}` }, label);
+}
+
 /** @param {string} vhost @param {string} name */
 export function queueLink(vhost, name) {
     return link(path`queues/${vhost}/${name}`, name);
