@@ -45,11 +45,12 @@ function grant(kind, known) {
 }
 
 /** @param {keyof GRANTS} kind @param {Permission} permission */
-function revoke(kind, { user, vhost }) {
+function revoke(kind, { user, vhost, exchange }) {
+    const target = path`${kind}/${vhost}/${user}` + (exchange === undefined ? "" : path`/${exchange || "amq.default"}`);
     ask(`Clear the ${GRANTS[kind].title.toLowerCase()} of "${user}" in "${vhost}"?`, "Clear",
         h("p", {}, kind === "permissions" ? "The user can then do nothing there, on open connections too."
-            : "The user can then use every routing key on all exchanges there."),
-        () => send("DELETE", path`${kind}/${vhost}/${user}`).then(() => "Cleared."), "danger");
+            : `The user can then use every routing key on "${exchange}".`),
+        () => send("DELETE", target).then(() => "Cleared."), "danger");
 }
 
 /** @param {string} target A user or a virtual host. @param {{user: string} | {vhost: string}} known */

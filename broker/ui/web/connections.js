@@ -121,7 +121,8 @@ export async function connectionPage(name) {
         channels.some(channel => channel.consumer_count) ? await get(path`consumers/${connection.vhost}`) : [];
     const { capabilities, ...client } = connection.client_properties ?? {};
     return [
-        heading(name, [backLink("connections", "Connections"), status(connection.state), flags({ TLS: connection.ssl })],
+        heading(name,
+            [backLink("connections", "Connections"), status(connection.state), flags({ TLS: connection.ssl })],
             rangeMenu(), button("Close", () => close(name), "danger")),
         columns(
             rateChart(connection, { recv_oct: "From client", send_oct: "To client" }, "Bytes per second", byteRate),
