@@ -3,7 +3,7 @@ import { get, path, send } from "./api.js";
 import { rangeMenu, rateOf, trafficCharts } from "./chart.js";
 import { h } from "./dom.js";
 import { count, rate } from "./format.js";
-import { ask, checkbox, deleteButton, field, inline, input, refuseNamesake, vhostField } from "./forms.js";
+import { ask, checkbox, deleteButton, field, inline, input, refuseNamesake, remove, vhostField } from "./forms.js";
 import { go, state } from "./state.js";
 import {
     actionsColumn, backLink, badge, button, card, columns, cutPage, figure, heading, link, list, menu, muted, panel,
@@ -177,8 +177,7 @@ function deleteVhost(name) {
     ], async ({ typed }) => {
         if (typed !== name)
             throw new Error("That is not its name.");
-        await send("DELETE", path`vhosts/${name}`);
-        go("vhosts");
+        await remove(path`vhosts/${name}`, "vhosts");
         return `Deleted virtual host "${name}".`;
     }, "danger");
 }

@@ -3,6 +3,9 @@ import { parseJson } from "./format.js";
 
 const READ_TIMEOUT_MS = 10000;
 
+/** @type {Set<AbortController>} */
+const reads = new Set();
+
 export class ApiError extends Error {
     /** @param {number} status Zero if the node did not answer. @param {string} message */
     constructor(status, message) {
@@ -38,8 +41,10 @@ export async function exchangeText(method, target, body, headers = {}) {
     if (/\/\.\.?(\/|\?|$)/.test(target))
         throw new ApiError(400, "A browser cannot address the names \".\" and \"..\". Use warrenctl for this one.");
     const patience = new AbortController();
-    if (method === "GET")
+    if (method === "GET") {
+        reads.add(patience);
         setTimeout(() => patience.abort(), READ_TIMEOUT_MS);
+    }
     let reply, text;
     try {
         reply = await fetch(`api/${target}`, {
@@ -52,11 +57,18 @@ export async function exchangeText(method, target, body, headers = {}) {
     } catch (error) {
         throw new ApiError(0, method === "GET" ? "The node does not answer."
             : "The node did not answer, so this may or may not have been done.");
+    } finally {
+        reads.delete(patience);
     }
     if (reply.ok)
         return text;
     const explained = text && reply.headers.get("Content-Type")?.includes("json");
     throw new ApiError(reply.status, explained ? parseJson(text).reason : `${reply.status} ${reply.statusText}`);
+}
+
+/** Makes every GET that is under way fail. */
+export function abandonReads() {
+    reads.forEach(read => read.abort());
 }
 
 /** @param {string} method @param {string} target @param {object} [body] @param {Record<string, string>} [headers] */

@@ -1,5 +1,5 @@
 // The frame around the pages: logging in and out, navigation, and the loop that keeps the page fresh.
-import { ApiError, get, send } from "./api.js";
+import { abandonReads, ApiError, get, send } from "./api.js";
 import { h, icon, patch, valueOf } from "./dom.js";
 import { clock } from "./format.js";
 import { field, form, input, reasonOf, toast, toasts } from "./forms.js";
@@ -27,7 +27,7 @@ function brand() {
 
 /** @param {string} [message] Why the last login is over. */
 function showLogin(message) {
-    latestLoad++;
+    stopUpdates();
     state.user = null;
     shown = { path: "", time: 0 };
     document.title = "Log in · Warren";
@@ -50,8 +50,14 @@ function enter(user) {
     refresh();
 }
 
-function logOut() {
+function stopUpdates() {
     latestLoad++;
+    clearTimeout(timer);
+    abandonReads();
+}
+
+function logOut() {
+    stopUpdates();
     send("POST", "logout", {}).then(() => showLogin(), error => {
         toast(`You are still logged in. ${reasonOf(error)}`, "bad");
         refresh();
@@ -169,6 +175,7 @@ async function update() {
 document.documentElement.className = localStorage.getItem("theme") ?? "";
 document.body.append(toasts);
 addEventListener("refresh", update);
+addEventListener("suspend", stopUpdates);
 addEventListener("hashchange", update);
 addEventListener("keydown", onKeyDown);
 document.addEventListener("visibilitychange", () => !paused && pageIsLive() && update());

@@ -1,10 +1,10 @@
 // Connections, their channels, and consumers.
-import { get, path, send } from "./api.js";
+import { get, path } from "./api.js";
 import { rangeMenu, rateChart, rateOf } from "./chart.js";
 import { h } from "./dom.js";
 import { bytes, count, duration, moment, plain, rate } from "./format.js";
-import { ask, field, input } from "./forms.js";
-import { go, may, scoped, state } from "./state.js";
+import { ask, field, input, remove } from "./forms.js";
+import { may, scoped, state } from "./state.js";
 import {
     backLink, button, card, columns, cutPage, facts, figure, flags, getPage, heading, link, list, muted, pairs, panel,
     queueLink, status, table, tabs, vhostColumn,
@@ -105,8 +105,7 @@ function close(name) {
         field("Reason, for the client", input("reason", { value: "Closed from the web UI", pattern: "[ -~]*",
             title: "Printable ASCII" })),
     ], async ({ reason }) => {
-        await send("DELETE", path`connections/${name}`, undefined, { "X-Reason": reason });
-        go("connections");
+        await remove(path`connections/${name}`, "connections", { "X-Reason": reason });
         return "Closed the connection.";
     }, "danger");
 }

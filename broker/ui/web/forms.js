@@ -1,8 +1,8 @@
 // Dialogs, and the fields in them. A dialog is outside the page, so no refresh touches what is typed in it.
-import { ApiError, get, send } from "./api.js";
+import { get, send } from "./api.js";
 import { h, patch } from "./dom.js";
 import { parseJson, plain } from "./format.js";
-import { go, refresh, state } from "./state.js";
+import { go, refresh, state, suspend } from "./state.js";
 import { button, menu, notice, row } from "./widgets.js";
 
 const TOAST_MS = 5000;
@@ -52,8 +52,7 @@ export function form(fields, buttons, submit) {
             await submit(/** @type {Values} */ (Object.fromEntries(data)), data);
         } catch (error) {
             patch(outcome, notice("bad", reasonOf(error)));
-            if (error instanceof ApiError && error.status === 401 && state.user)
-                refresh();
+            refresh();
         }
         element.ariaBusy = null;
     };
@@ -80,17 +79,27 @@ export function ask(title, verb, fields, submit, style = "primary") {
 }
 
 /**
+ * @param {string} target
+ * @param {string} [afterwards] The page to go to, if this one shows what is deleted.
+ * @param {Record<string, string>} [headers]
+ */
+export async function remove(target, afterwards, headers) {
+    suspend();
+    await send("DELETE", target, undefined, headers);
+    if (afterwards)
+        go(afterwards);
+}
+
+/**
  * A button that deletes what a path names, once that is confirmed.
  * @param {string} what Such as: queue "jobs".
  * @param {string} consequence
  * @param {string} target
- * @param {string} [afterwards] The page to go to, if this one shows what is deleted.
+ * @param {string} [afterwards]
  */
 export function deleteButton(what, consequence, target, afterwards) {
     return button("Delete", () => ask(`Delete ${what}?`, "Delete", h("p", {}, consequence), async () => {
-        await send("DELETE", target);
-        if (afterwards)
-            go(afterwards);
+        await remove(target, afterwards);
         return `Deleted ${what}.`;
     }, "danger"), afterwards ? "danger" : "danger.small");
 }

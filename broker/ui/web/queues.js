@@ -6,7 +6,7 @@ import { consumerList } from "./connections.js";
 import { copiesCard, copiesInBrief } from "./copies.js";
 import { h } from "./dom.js";
 import { bytes, count, duration, plural, rate } from "./format.js";
-import { ask, checkbox, field, inline, input, readTable, typeFields, vhostField } from "./forms.js";
+import { ask, checkbox, field, inline, input, readTable, remove, typeFields, vhostField } from "./forms.js";
 import { groupsCard } from "./groups.js";
 import { messagesView, publishButton } from "./messages.js";
 import { go, route, scoped } from "./state.js";
@@ -90,7 +90,7 @@ function purge({ name, messages_ready: ready = 0 }, target) {
 }
 
 /** @param {Queue} queue @param {string} target */
-function remove({ name, messages, consumers = 0 }, target) {
+function deleteQueue({ name, messages, consumers = 0 }, target) {
     ask(`Delete queue "${name}"?`, "Delete", [
         h("p", {},
             typeof messages === "number" &&
@@ -98,8 +98,7 @@ function remove({ name, messages, consumers = 0 }, target) {
             "Its messages and bindings are lost for good, and its consumers are cancelled."),
         inline(checkbox("Only if it is empty", "empty"), checkbox("Only if it has no consumers", "unused")),
     ], async ({ empty, unused }) => {
-        await send("DELETE", target + queryString({ "if-empty": empty && true, "if-unused": unused && true }));
-        go("queues");
+        await remove(target + queryString({ "if-empty": empty && true, "if-unused": unused && true }), "queues");
         return `Deleted queue "${name}".`;
     }, "danger");
 }
@@ -149,7 +148,7 @@ export async function queuePage(vhost, name) {
             tab === "Overview" && rangeMenu(),
             publishButton(vhost, "amq.default", { queue: name }),
             queue.type !== "stream" && button("Purge", () => purge(queue, target), "danger"),
-            button("Delete", () => remove(queue, target), "danger")),
+            button("Delete", () => deleteQueue(queue, target), "danger")),
         queue.state === "down" && notice("bad", "No copy that could take over is up.",
             `Publishes to this queue are nacked until ${queue.node} returns.`),
         tabs(Object.keys(TABS).map(label => [label, tabTarget(label)]), tabTarget(tab)),

@@ -65,3 +65,8 @@ export function go(target) {
 export function refresh() {
     dispatchEvent(new Event("refresh"));
 }
+
+/** Stops loading the page until the next refresh, because what it shows is about to go. */
+export function suspend() {
+    dispatchEvent(new Event("suspend"));
+}
