@@ -6,6 +6,9 @@ const READ_TIMEOUT_MS = 10000;
 /** @type {Set<AbortController>} */
 const reads = new Set();
 
+/** @type {Set<string>} */
+const warnings = new Set();
+
 export class ApiError extends Error {
     /** @param {number} status Zero if the node did not answer. @param {string} message */
     constructor(status, message) {
@@ -60,10 +63,20 @@ export async function exchangeText(method, target, body, headers = {}) {
     } finally {
         reads.delete(patience);
     }
+    const warning = reply.headers.get("X-Warren-Warning");
+    if (warning)
+        warnings.add(warning);
     if (reply.ok)
         return text;
     const explained = text && reply.headers.get("Content-Type")?.includes("json");
     throw new ApiError(reply.status, explained ? parseJson(text).reason : `${reply.status} ${reply.statusText}`);
+}
+
+/** What the node has warned of since the last call, such as that its answer lacks another node's share. */
+export function takeWarnings() {
+    const taken = [...warnings];
+    warnings.clear();
+    return taken;
 }
 
 /** Makes every GET that is under way fail. */

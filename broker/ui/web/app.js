@@ -1,5 +1,5 @@
 // The frame around the pages: logging in and out, navigation, and the loop that keeps the page fresh.
-import { abandonReads, ApiError, get, send } from "./api.js";
+import { abandonReads, ApiError, get, send, takeWarnings } from "./api.js";
 import { h, icon, patch, valueOf } from "./dom.js";
 import { clock } from "./format.js";
 import { field, form, input, reasonOf, toast, toasts } from "./forms.js";
@@ -143,7 +143,8 @@ async function load() {
     state.user &&= user;
     state.vhosts = vhosts.map(({ name }) => name);
     state.vhost = state.vhosts.find(name => name === sessionStorage.getItem("vhost")) ?? "";
-    return [await loadPage()];
+    const page = await loadPage();
+    return [takeWarnings().map(text => notice("warn", "Incomplete:", text)), page];
 }
 
 async function update() {

@@ -5,7 +5,7 @@ import { adjust, route } from "./state.js";
 import { card, menu, muted } from "./widgets.js";
 
 const RANGES_S = { "Last minute": 60, "Last 10 minutes": 600, "Last hour": 3600 };
-const SIZE = 1000, STEPS = 60, SAMPLE_S = 5, FEW_SAMPLES = 4, SERIES_REMEMBERED = 100;
+const SIZE = 1000, STEPS = 60, SAMPLE_S = 5, FEW_SAMPLES = 3, SERIES_REMEMBERED = 100;
 
 /** @type {Map<string, Sample[]>} Oldest first, in order of their last use. */
 const collected = new Map();
@@ -61,19 +61,30 @@ function ceilingOver(highest) {
     return unit * ([2, 4, 6, 8].find(times => times * unit >= highest) ?? 10);
 }
 
+/**
+ * Splits samples where none were taken for a while, so that no line is drawn through what nobody saw.
+ * @param {Sample[]} samples
+ * @param {number} gapMs
+ */
+function runsOf(samples, gapMs) {
+    const starts = [...samples.keys()].filter(at => !at || samples[at].timestamp - samples[at - 1].timestamp > gapMs);
+    return starts.map((start, index) => samples.slice(start, starts[index + 1]));
+}
+
 /** @param {string} title @param {Series[]} series @param {(value?: number) => string} format */
 function chart(title, series, format) {
     const span = rangeSeconds() * 1000;
-    const end = Math.max(0, ...series.map(({ samples }) => samples.at(-1)?.timestamp ?? 0)) || Date.now();
+    // The node's clock, if the samples are its own.
+    const end = series[0].value === undefined ? Date.now() : series[0].samples.at(-1)?.timestamp ?? Date.now();
     const shown = series.map(({ samples }) => samples.filter(({ timestamp }) => timestamp >= end - span));
     const top = ceilingOver(Math.max(...shown.flat().map(({ sample }) => sample)));
     const x = (/** @type {Sample} */ point) => (SIZE * (1 - (end - point.timestamp) / span)).toFixed(1);
-    const lines = shown.map((samples, index) => {
-        const points = samples.map(point => `${x(point)} ${(SIZE * (1 - point.sample / top)).toFixed(1)}`);
-        return points.length > 0 && h(`g.series${index}`, {},
-            h("path.area", { d: `M${points.join("L")}V${SIZE}H${x(samples[0])}z` }),
+    const lines = shown.flatMap((samples, index) => runsOf(samples, span / 4).map(run => {
+        const points = run.map(point => `${x(point)} ${(SIZE * (1 - point.sample / top)).toFixed(1)}`);
+        return h(`g.series${index}`, {},
+            h("path.area", { d: `M${points.join("L")}V${SIZE}H${x(run[0])}z` }),
             h("path.line", { d: `M${points[0]}L${points.join("L")}` }));
-    });
+    }));
     const legend = (/** @type {(index: number) => number | undefined} */ valueAt) => series.map(({ label }, index) =>
         h(`span.key.series${index}`, {}, muted(label), h("b", {}, format(valueAt(index)))));
     const slices = Math.min(STEPS / 2, rangeSeconds() / SAMPLE_S);

@@ -11,7 +11,7 @@ import {
     vhostColumn,
 } from "./widgets.js";
 
-const QUEUES_PER_PAGE = 15;
+const QUEUES_PER_PAGE = 15, MOST_NAMED = 5;
 
 /** @param {Member} node */
 function isUp(node) {
@@ -35,6 +35,17 @@ function health(cluster) {
         cluster.alarms.map(({ node, resource }) =>
             notice("bad", `${node} is short of ${resource}.`, "Publishers are blocked on every node until that ends.")),
     ];
+}
+
+/** Names the first few queues that have no master. They sort before those that run. */
+async function strandedNotice() {
+    /** @type {Paged<Queue>} */
+    const { items } =
+        await get("queues", { page: 1, page_size: MOST_NAMED + 1, sort: "state", columns: "vhost,name,state" });
+    const down = items.filter(queue => queue.state === "down");
+    return down.length > 0 && notice("bad", "Queues are down,", "with no copy that could take over:",
+        row(down.slice(0, MOST_NAMED).map(queue => queueLink(queue.vhost, queue.name)),
+            down.length > MOST_NAMED && link("queues?sort=state", "and more")));
 }
 
 /**
@@ -118,6 +129,7 @@ export async function clusterPage() {
             muted(`${cluster.cluster_name} · Warren ${overview.product_version} · seen from ${overview.node}`),
             rangeMenu()),
         health(cluster),
+        !cluster.nodes.every(isUp) && await strandedNotice(),
         tiles({
             Published: rate(rateOf(overview.message_stats, "publish")),
             Delivered: rate(rateOf(overview.message_stats, "deliver_get")),

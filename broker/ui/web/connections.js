@@ -57,13 +57,13 @@ export async function connectionsPage() {
 /** @type {Column<Channel>[]} */
 const CHANNEL_COLUMNS = [
     { title: "State", cell: channel =>
-        [status(channel.state), flags({ confirms: channel.confirm, transactions: channel.transactional })] },
+        h("span.brief", {}, status(channel.state), flags({ confirms: channel.confirm, tx: channel.transactional })) },
     figure("Consumers", channel => count(channel.consumer_count)),
     figure("Prefetch", channel => count(channel.prefetch_count)),
     figure("Unacked", channel => count(channel.messages_unacknowledged)),
     figure("Unconfirmed", channel => count(channel.messages_unconfirmed)),
-    figure("Published", channel => rate(rateOf(channel.message_stats, "publish"))),
-    figure("Delivered", channel => rate(rateOf(channel.message_stats, "deliver_get"))),
+    figure("In", channel => rate(rateOf(channel.message_stats, "publish"))),
+    figure("Out", channel => rate(rateOf(channel.message_stats, "deliver_get"))),
 ];
 
 /** @type {Page} */
@@ -84,7 +84,7 @@ export function consumerList(consumers, ofOneQueue) {
     return list(cutPage(consumers, ({ queue, consumer_tag: tag }) => `${queue.name} ${tag}`),
         consumer => [consumer.channel_details.name, consumer.consumer_tag], [
             !ofOneQueue && { title: "Queue", cell: ({ queue }) => queueLink(queue.vhost, queue.name) },
-            { title: "Tag", cell: consumer => consumer.consumer_tag },
+            { title: "Tag", cell: consumer => h("code", {}, consumer.consumer_tag) },
             { title: "Channel", cell: ({ channel_details: channel }) =>
                 connectionLink(channel.connection_name, channel.name) },
             { title: "Features", cell: ({ ack_required: acks, exclusive, active = true, arguments: entries }) =>

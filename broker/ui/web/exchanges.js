@@ -5,10 +5,10 @@ import { rangeMenu, rateChart, rateOf } from "./chart.js";
 import { count, rate } from "./format.js";
 import { ask, checkbox, deleteButton, field, inline, input, readTable, typeFields, vhostField } from "./forms.js";
 import { publishButton } from "./messages.js";
-import { go, scoped } from "./state.js";
+import { go, quoted, scoped } from "./state.js";
 import {
     backLink, badge, button, card, columns, exchangeLink, facts, figure, flags, getPage, heading, list, muted, pairs,
-    panel, vhostColumn,
+    panel, vhostBadge, vhostColumn,
 } from "./widgets.js";
 
 const ROWS_PER_PAGE = 50, DELAYED = "x-delayed-message";
@@ -24,7 +24,7 @@ const TYPES = {
         suggestions: { "hash-header": "", "hash-property": "message_id", ...COMMON },
     },
     [DELAYED]: {
-        hint: "After x-delay milliseconds, as its x-delayed-type does: direct unless you set it.",
+        hint: "As its x-delayed-type (direct by default), once x-delay milliseconds have passed.",
         suggestions: { "x-delayed-type": "topic", ...COMMON },
     },
 };
@@ -85,10 +85,10 @@ export async function exchangePage(vhost, name) {
     const delayed = exchange.type === DELAYED;
     return [
         heading(exchange.name || "Default exchange",
-            [backLink("exchanges", "Exchanges"), badge(exchange.type, "accent"), features(exchange)],
+            [backLink("exchanges", "Exchanges"), badge(exchange.type, "accent"), vhostBadge(vhost), features(exchange)],
             rangeMenu(),
             !exchange.internal && publishButton(vhost, name, { headers: delayed ? { "x-delay": 60000 } : {} }),
-            !name.startsWith("amq.") && deleteButton(`exchange "${name}"`,
+            !name.startsWith("amq.") && deleteButton(`exchange ${quoted(exchange)}`,
                 `Its bindings ${delayed ? "and pending messages " : ""}go with it, and publishes to it then fail.`,
                 target, "exchanges")),
         columns(

@@ -21,7 +21,7 @@ export const moment = orDash(MOMENT.format);
 
 export const bytes = orDash(value => {
     const power = Math.min(4, Math.floor(Math.log2(Math.max(value, 1)) / 10));
-    return `${TENTHS.format(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+    return `${(power ? TENTHS : WHOLE).format(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 });
 
 /** From seconds, in its two largest units. */

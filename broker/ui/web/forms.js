@@ -1,5 +1,5 @@
 // Dialogs, and the fields in them. A dialog is outside the page, so no refresh touches what is typed in it.
-import { get, send } from "./api.js";
+import { get, send, takeWarnings } from "./api.js";
 import { h, patch } from "./dom.js";
 import { parseJson, plain } from "./format.js";
 import { go, refresh, state, suspend } from "./state.js";
@@ -12,7 +12,7 @@ export const toasts = h("div.toasts", { role: "status" });
 /** @param {string} text @param {"good" | "warn" | "bad"} tone */
 export function toast(text, tone = "good") {
     const shown = toasts.appendChild(notice(tone, text));
-    setTimeout(() => shown.remove(), TOAST_MS);
+    setTimeout(() => shown.remove(), tone === "good" ? TOAST_MS : 4 * TOAST_MS);
 }
 
 /** @param {unknown} error */
@@ -73,6 +73,7 @@ export function ask(title, verb, fields, submit, style = "primary") {
     const dialog = modal(title, h("h2", {}, title),
         form(fields, [cancel, h(`button.${style}.solid`, {}, verb)], async (values, data) => {
             toast(await submit(values, data));
+            takeWarnings().forEach(text => toast(text, "warn"));
             dialog.close();
             refresh();
         }));

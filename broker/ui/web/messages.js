@@ -3,7 +3,7 @@ import { get, path, send } from "./api.js";
 import { h, save } from "./dom.js";
 import { bytes, moment, plain } from "./format.js";
 import { ask, checkbox, field, inline, input, modal, readTable, reasonOf, tableField, toast } from "./forms.js";
-import { hereWith, refresh, route } from "./state.js";
+import { hereWith, quoted, refresh, route } from "./state.js";
 import { badge, button, facts, flags, menu, muted, notice, pairs, panel, row } from "./widgets.js";
 
 const PREVIEW_BYTES = 4096, WHOLE_BYTES = 1048576, HEX_BYTES = 65536, COLOURED_CHARACTERS = 65536, MOST_INDENTS = 40;
@@ -22,7 +22,7 @@ const PROPERTIES = {
  * @param {{queue?: string, headers?: Table}} preset The queue to aim at, and headers to suggest.
  */
 export function publishButton(vhost, exchange, { queue, headers }) {
-    return button("Publish", () => ask(`Publish to "${queue ?? exchange}"`, "Publish", [
+    return button("Publish", () => ask(`Publish to ${quoted({ vhost, name: queue ?? exchange })}`, "Publish", [
         queue === undefined && field("Routing key", input("key")),
         field("Payload", h("textarea", { name: "payload", rows: 6, spellcheck: "false" })),
         inline(checkbox("Persistent", "persistent", true), checkbox("The payload is Base64", "base64")),

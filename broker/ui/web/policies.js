@@ -2,7 +2,7 @@
 import { get, path, send } from "./api.js";
 import { h } from "./dom.js";
 import { ask, deleteButton, field, inline, input, readTable, refuseNamesake, tableField, vhostField } from "./forms.js";
-import { may, scoped } from "./state.js";
+import { may, quoted, scoped } from "./state.js";
 import {
     actionsColumn, button, cutPage, figure, heading, list, menu, muted, pairs, panel, tabs, vhostColumn,
 } from "./widgets.js";
@@ -28,7 +28,7 @@ const TARGETS = ["all", "queues", "classic_queues", "quorum_queues", "streams", 
 /** @param {keyof KINDS} kind @param {Policy} [old] */
 function edit(kind, old) {
     const { noun, suggestions } = KINDS[kind];
-    ask(old ? `Edit ${noun} "${old.name}"` : `New ${noun}`, "Save", [
+    ask(old ? `Edit ${noun} ${quoted(old)}` : `New ${noun}`, "Save", [
         !old && inline(field("Name", input("name", { required: true })), vhostField()),
         field("Pattern", input("pattern", { value: old?.pattern, required: true, placeholder: "^orders\\." }),
             "A regular expression for names. It takes effect on existing ones at once."),
@@ -63,7 +63,7 @@ export function policiesPage(kind) {
                 figure("Priority", policy => `${policy.priority}`),
                 edits && actionsColumn(policy => [
                     button("Edit", () => edit(kind, policy), "small"),
-                    deleteButton(`${noun} "${policy.name}"`,
+                    deleteButton(`${noun} ${quoted(policy)}`,
                         "What it applies to loses these settings at once. Queues that it mirrors lose their slaves.",
                         path`${kind}/${policy.vhost}/${policy.name}`),
                 ]),

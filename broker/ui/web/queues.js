@@ -9,10 +9,10 @@ import { bytes, count, duration, plural, rate } from "./format.js";
 import { ask, checkbox, field, inline, input, readTable, remove, typeFields, vhostField } from "./forms.js";
 import { groupsCard } from "./groups.js";
 import { messagesView, publishButton } from "./messages.js";
-import { go, route, scoped } from "./state.js";
+import { go, quoted, route, scoped } from "./state.js";
 import {
     backLink, badge, button, card, columns, facts, figure, flags, getPage, heading, list, muted, notice, pairs, panel,
-    queueLink, status, tabs, tiles, vhostColumn,
+    queueLink, status, tabs, tiles, vhostBadge, vhostColumn,
 } from "./widgets.js";
 
 const ROWS_PER_PAGE = 50;
@@ -83,15 +83,16 @@ export async function queuesPage() {
 }
 
 /** @param {Queue} queue @param {string} target */
-function purge({ name, messages_ready: ready = 0 }, target) {
-    ask(`Purge queue "${name}"?`, "Purge",
-        h("p", {}, `Its ready messages, now ${count(ready)}, are lost for good. Those that consumers hold stay.`),
-        () => send("DELETE", `${target}/contents`).then(() => `Purged queue "${name}".`), "danger");
+function purge(queue, target) {
+    ask(`Purge queue ${quoted(queue)}?`, "Purge",
+        h("p", {}, `Its ready messages, now ${count(queue.messages_ready)}, are lost for good. `,
+            "Those that consumers hold stay."),
+        () => send("DELETE", `${target}/contents`).then(() => `Purged queue "${queue.name}".`), "danger");
 }
 
 /** @param {Queue} queue @param {string} target */
-function deleteQueue({ name, messages, consumers = 0 }, target) {
-    ask(`Delete queue "${name}"?`, "Delete", [
+function deleteQueue({ vhost, name, messages, consumers = 0 }, target) {
+    ask(`Delete queue ${quoted({ vhost, name })}?`, "Delete", [
         h("p", {},
             typeof messages === "number" &&
                 `It has ${plural(messages, "message")} and ${plural(consumers, "consumer")}. `,
@@ -144,7 +145,7 @@ export async function queuePage(vhost, name) {
     /** @type {Queue} */
     const queue = await get(target);
     return [
-        heading(name, [backLink("queues", "Queues"), status(queue.state), features(queue)],
+        heading(name, [backLink("queues", "Queues"), status(queue.state), vhostBadge(vhost), features(queue)],
             tab === "Overview" && rangeMenu(),
             publishButton(vhost, "amq.default", { queue: name }),
             queue.type !== "stream" && button("Purge", () => purge(queue, target), "danger"),

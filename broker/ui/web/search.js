@@ -1,6 +1,7 @@
 // One search over pages and every kind of object that the user may see.
 import { get, path } from "./api.js";
 import { h, patch, stepFocus } from "./dom.js";
+import { count } from "./format.js";
 import { modal, reasonOf } from "./forms.js";
 import { may, state } from "./state.js";
 import { badge, muted } from "./widgets.js";
@@ -27,8 +28,14 @@ async function findObjects(text) {
         const found = await get(list, { columns: "name,vhost", ...paging });
         /** @type {{name: string, vhost: string}[]} */
         const items = paged ? found.items : found;
-        return items.filter(({ name }) => contains(name, text)).slice(0, MOST_OF_A_KIND)
-            .map(({ name, vhost }) => ({ kind, name, vhost, target: targetOf(name, vhost) }));
+        const matches = items.filter(({ name }) => contains(name, text));
+        const total = paged ? found.filtered_count : matches.length;
+        const all = { kind, name: `All ${count(total)} matches…`, target: list + path`?name=${text}` };
+        return [
+            ...matches.slice(0, MOST_OF_A_KIND)
+                .map(({ name, vhost }) => ({ kind, name, vhost, target: targetOf(name, vhost) })),
+            ...total > MOST_OF_A_KIND ? [all] : [],
+        ];
     };
     return (await Promise.all([
         find("queue", "queues", (name, vhost) => path`queues/${vhost}/${name}`, true),
@@ -60,6 +67,7 @@ export function openSearch(sections) {
         if (text !== box.value)
             return;
         shownFor = text;
+        hits.sort((a, b) => Number(b.name === text) - Number(a.name === text));
         patch(results, !hits.length && h("p.empty", {}, problem), hits.map(({ kind, name, vhost, target }) =>
             h("a", { href: `#/${target}` }, h("span", {}, name),
                 state.vhosts.length > 1 && muted(vhost), badge(kind))));

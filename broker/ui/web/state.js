@@ -33,6 +33,14 @@ export function scoped(kind) {
     return state.vhost ? kind + path`/${state.vhost}` : kind;
 }
 
+/**
+ * A name for a question or a report, with its virtual host if there is more than one.
+ * @param {{vhost: string, name: string}} object
+ */
+export function quoted({ vhost, name }) {
+    return state.vhosts.length > 1 ? `"${name}" in "${vhost}"` : `"${name}"`;
+}
+
 /** The fragment's path, as segments that are still escaped, and its parameters. */
 export function route() {
     const [segments, query] = location.hash.slice(2).split("?");

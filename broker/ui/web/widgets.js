@@ -159,12 +159,17 @@ export function actionsColumn(cell) {
     return { title: h("span.unseen", {}, "Actions"), cell, numeric: true };
 }
 
+/** @param {string} vhost */
+export function vhostBadge(vhost) {
+    return state.vhosts.length > 1 && badge(`vhost: ${vhost}`);
+}
+
 /**
  * Shown only while rows may come from several.
  * @returns {Column<{vhost: string}> | false}
  */
 export function vhostColumn() {
-    return !state.vhost && state.vhosts.length > 1 && { title: "Virtual host", cell: item => item.vhost };
+    return !state.vhost && state.vhosts.length > 1 && { title: "Vhost", cell: item => item.vhost };
 }
 
 /**
