@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.client import Connections  # noqa: E402
+from support.far import rabbitmq  # noqa: E402
 from support.nodes import Lab, sanitized  # noqa: E402
 from support.sites import PLACEMENTS, ExternalCluster, SharedCluster  # noqa: E402
 
@@ -15,6 +16,8 @@ def pytest_addoption(parser):
     parser.addoption("--url", action="append", default=[],
                      help="test this running broker instead of Warren; repeat it for each node of a cluster")
     parser.addoption("--ctl", default="rabbitmqctl", help="the control command of the first --url")
+    parser.addoption("--far-rabbitmq", metavar="DIR",
+                     help="have shovels and federation reach a RabbitMQ, which is started from this folder")
 
 
 def pytest_runtest_setup(item):
@@ -38,6 +41,16 @@ def lab():
 @pytest.fixture
 def node(lab):
     return lab.node()
+
+
+@pytest.fixture
+def far(lab, pytestconfig):
+    """Another broker, for shovels and federation to reach."""
+    if scripts := pytestconfig.option.far_rabbitmq:
+        with rabbitmq(scripts) as broker:
+            yield broker
+    else:
+        yield lab.node()
 
 
 @pytest.fixture

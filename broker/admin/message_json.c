@@ -79,34 +79,43 @@ json_t *message_to_json(const struct message *message, bool redelivered, size_t 
 }
 
 static bool read_number(const json_t *object, const char *name, enum property_flag flag, json_int_t most,
-                        struct properties *properties, struct error *error)
+                        struct properties *properties, uint64_t *out, struct error *error)
 {
     const json_t *value = json_object_get(object, name);
     if (!value)
         return true;
+    *out = (uint64_t)json_integer_value(value);
     properties->present |= (uint16_t)flag;
     return (json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) <= most) ||
            error_set(error, 0, "the property %s must be an integer from 0 to %lld", name, most);
 }
 
-static bool properties_from_json(const json_t *object, struct buf *wire, struct error *error)
+bool message_set_properties(const json_t *object, struct properties *properties, struct error *error)
 {
-    struct properties properties = {.delivery_mode =
-                                        (uint8_t)json_integer_value(json_object_get(object, "delivery_mode")),
-                                    .priority = (uint8_t)json_integer_value(json_object_get(object, "priority")),
-                                    .timestamp = (uint64_t)json_integer_value(json_object_get(object, "timestamp"))};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         const json_t *value = json_object_get(object, texts[i].name);
-        if (value && !(json_is_string(value) && json_string_length(value) <= UINT8_MAX))
+        if (!value)
+            continue;
+        if (!json_is_string(value) || json_string_length(value) > UINT8_MAX)
             return error_set(error, 0, "the property %s must be text of at most 255 bytes", texts[i].name);
-        if (value)
-            properties.present |= (uint16_t)texts[i].flag;
-        *text_property(&properties, i) = document_text(object, texts[i].name);
+        properties->present |= (uint16_t)texts[i].flag;
+        *text_property(properties, i) = document_text(object, texts[i].name);
     }
+    uint64_t mode = properties->delivery_mode, priority = properties->priority;
+    bool ok =
+        read_number(object, "delivery_mode", PROPERTY_DELIVERY_MODE, UINT8_MAX, properties, &mode, error) &&
+        read_number(object, "priority", PROPERTY_PRIORITY, UINT8_MAX, properties, &priority, error) &&
+        read_number(object, "timestamp", PROPERTY_TIMESTAMP, INT64_MAX, properties, &properties->timestamp, error);
+    properties->delivery_mode = (uint8_t)mode;
+    properties->priority = (uint8_t)priority;
+    return ok;
+}
+
+static bool properties_from_json(const json_t *object, struct buf *wire, struct error *error)
+{
+    struct properties properties = {0};
     struct buf headers = {0};
-    bool ok = read_number(object, "delivery_mode", PROPERTY_DELIVERY_MODE, UINT8_MAX, &properties, error) &&
-              read_number(object, "priority", PROPERTY_PRIORITY, UINT8_MAX, &properties, error) &&
-              read_number(object, "timestamp", PROPERTY_TIMESTAMP, INT64_MAX, &properties, error) &&
+    bool ok = message_set_properties(object, &properties, error) &&
               (value_to_table(json_object_get(object, "headers"), &headers) ||
                error_set(error, 0, "the property headers cannot be a field table"));
     if (json_object_get(object, "headers"))

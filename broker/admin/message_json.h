@@ -1,5 +1,6 @@
 /* Messages in the JSON form of RabbitMQ's management API. */
 #pragma once
+#include "broker/amqp/properties.h"
 #include "broker/store/message.h"
 #include "common/buf.h"
 #include "common/error.h"
@@ -13,3 +14,5 @@ json_t *message_to_json(const struct message *message, bool redelivered, size_t 
 /* The other way, from `properties`, `payload` and `payload_encoding`. Fills two empty bufs with the properties in wire
  * form and the body. Unknown properties are ignored. */
 MUST_USE bool message_from_json(const json_t *row, struct buf *properties, struct buf *body, struct error *error);
+/* Sets the properties that an object has, other than the headers. They borrow from it. */
+MUST_USE bool message_set_properties(const json_t *object, struct properties *properties, struct error *error);

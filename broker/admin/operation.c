@@ -22,6 +22,7 @@ const struct operation_group *operation_groups(void)
         {"Slaves", slave_operations},
         {"Masters", move_operations},
         {"Exchanges and bindings", topology_operations},
+        {"Shovels and federation", bridge_operations},
         {"Clients", client_operations},
         {"Definitions", definition_operations},
         {0},

@@ -115,5 +115,5 @@ json_t *operation_columns(const struct operation *operation, const json_t *argum
 extern const struct operation node_operations[], check_operations[], cluster_operations[], user_operations[],
     permission_operations[], vhost_operations[], policy_operations[], queue_operations[], message_operations[],
     consumer_group_operations[], slave_operations[], move_operations[], topology_operations[], client_operations[],
-    definition_operations[], parameter_operations[], certificate_operations[], monitoring_operations[],
-    declare_operations[], traffic_operations[], overview_operations[];
+    bridge_operations[], definition_operations[], parameter_operations[], certificate_operations[],
+    monitoring_operations[], declare_operations[], traffic_operations[], overview_operations[];

@@ -1,8 +1,10 @@
 #include "broker/admin/parameters.h"
 
+#include "broker/admin/errand.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
 #include "broker/auth/document.h"
+#include "broker/bridge/terms.h"
 #include "broker/node/parameters.h"
 
 #define LIMITS "vhost-limits"
@@ -83,9 +85,29 @@ bool parameters_put_row(const struct broker *broker, const json_t *row, struct m
 void parameters_warn_if_idle(struct request *request, const json_t *row)
 {
     struct parameter_id id = id_of(row);
-    if (!slice_equal(id.component, SLICE(LIMITS)) && !slice_equal(id.component, SLICE(OPERATOR_POLICY)))
+    struct error error;
+    if (terms_component(id.component)) {
+        if (!terms_valid(id.component, json_object_get(row, "value"), &error))
+            request_warn(request, "the %.*s parameter '%.*s' in vhost '%.*s' is kept, but cannot run: %s",
+                         SLICE_ARGS(id.component), SLICE_ARGS(id.name), SLICE_ARGS(id.vhost), error.text);
+    } else if (!slice_equal(id.component, SLICE(LIMITS)) && !slice_equal(id.component, SLICE(OPERATOR_POLICY))) {
         request_warn(request, "the %.*s parameter '%.*s' in vhost '%.*s' is kept, but Warren does not act on it",
                      SLICE_ARGS(id.component), SLICE_ARGS(id.name), SLICE_ARGS(id.vhost));
+    }
+}
+
+/* A bridge has every permission in the virtual hosts that it enters without a password, so its author needs access. */
+static bool bridge_allowed(const struct request *request, const json_t *value, struct error *error)
+{
+    json_t *vhosts = terms_local_vhosts(value);
+    bool allowed = true;
+    for (size_t i = 0; allowed && request_argument(request, "as") && i < json_array_size(vhosts); i++) {
+        struct principal who = {.user = request_text(request, "as"),
+                                .vhost = slice_from(json_string_value(json_array_get(vhosts, i)))};
+        allowed = access_check_vhost(request->broker->access, who, error);
+    }
+    json_decref(vhosts);
+    return allowed;
 }
 
 /* The arguments are named as a row's fields are. */
@@ -94,6 +116,10 @@ static bool set_parameter(struct request *request, struct mnesia_txn *txn, struc
     const json_t *row = request->order.arguments;
     if (id_of(row).vhost.size && !request_find_vhost(request, id_of(row).vhost, error))
         return false;
+    const json_t *value = json_object_get(row, "value");
+    if (terms_component(id_of(row).component) &&
+        !(terms_valid(id_of(row).component, value, error) && bridge_allowed(request, value, error)))
+        return error_set(error, FAULT_REFUSED, "Validation failed: %s", error->text);
     if (id_of(row).vhost.size && !request->conflicts)
         parameters_warn_if_idle(request, row);
     return parameters_put_row(request->broker, row, txn, error);
@@ -143,7 +169,7 @@ static void list_global_parameters(struct request *request)
 const struct operation parameter_operations[] = {
     {"set_parameter",
      "Creates or replaces a parameter of a component",
-     {IN_VHOST, REQUIRED("component", NAME), REQUIRED("name", NAME), REQUIRED("value", JSON)},
+     {IN_VHOST, AS_USER, REQUIRED("component", NAME), REQUIRED("name", NAME), REQUIRED("value", JSON)},
      .build = set_parameter,
      .banner = "Setting runtime parameter \"{name}\" for component \"{component}\" in vhost \"{vhost}\""},
     {"clear_parameter",

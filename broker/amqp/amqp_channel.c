@@ -1,5 +1,6 @@
 #include "broker/amqp/amqp_channel.h"
 
+#include "broker/amqp/command.h"
 #include "broker/amqp/input.h"
 #include "broker/amqp/output.h"
 
@@ -69,83 +70,12 @@ static void start_request(struct amqp_channel *ch, const struct method *m)
     ch->conn->requests++;
 }
 
-static void change_binding(struct amqp_channel *ch, const struct method *m)
-{
-    struct binding_request request = {.source = m->exchange,
-                                      .destination = m->destination,
-                                      .key = m->routing_key,
-                                      .arguments = m->table,
-                                      .to_exchange = m->id == EXCHANGE_BIND || m->id == EXCHANGE_UNBIND};
-    if (m->id == EXCHANGE_BIND || m->id == QUEUE_BIND)
-        channel_bind(ch->channel, &request);
-    else
-        channel_unbind(ch->channel, &request);
-}
-
-/* The methods that the session answers, now or later. */
 static void ask_session(struct amqp_channel *ch, const struct method *m)
 {
     start_request(ch, m);
-    switch (m->id) {
-    case CHANNEL_CLOSE:
-        channel_finish(ch->channel);
-        break;
-    case EXCHANGE_DECLARE:
-        channel_declare_exchange(ch->channel, &(struct exchange_declaration){.name = m->exchange,
-                                                                             .type = m->type,
-                                                                             .arguments = m->table,
-                                                                             .passive = m->passive,
-                                                                             .durable = m->durable,
-                                                                             .auto_delete = m->auto_delete,
-                                                                             .internal = m->internal});
-        break;
-    case EXCHANGE_DELETE:
-        channel_delete_exchange(ch->channel, m->exchange, m->if_unused);
-        break;
-    case EXCHANGE_BIND:
-    case EXCHANGE_UNBIND:
-    case QUEUE_BIND:
-    case QUEUE_UNBIND:
-        change_binding(ch, m);
-        break;
-    case QUEUE_DECLARE:
-        channel_declare_queue(ch->channel, &(struct queue_declaration){.name = m->queue,
-                                                                       .arguments = m->table,
-                                                                       .passive = m->passive,
-                                                                       .durable = m->durable,
-                                                                       .exclusive = m->exclusive,
-                                                                       .auto_delete = m->auto_delete});
-        break;
-    case QUEUE_PURGE:
-        channel_purge_queue(ch->channel, m->queue);
-        break;
-    case QUEUE_DELETE:
-        channel_delete_queue(ch->channel, m->queue, m->if_unused, m->if_empty);
-        break;
-    case BASIC_CONSUME:
-        ch->conn->receives = true;
-        channel_consume(ch->channel, &(struct consume_request){.queue = m->queue,
-                                                               .tag = m->consumer_tag,
-                                                               .arguments = m->table,
-                                                               .no_ack = m->no_ack,
-                                                               .exclusive = m->exclusive});
-        break;
-    case BASIC_CANCEL:
-        channel_cancel(ch->channel, m->consumer_tag);
-        break;
-    case BASIC_GET:
-        ch->conn->receives = true;
-        channel_get(ch->channel, m->queue, m->no_ack);
-        break;
-    case TX_COMMIT:
-        channel_commit(ch->channel);
-        break;
-    case TX_ROLLBACK:
-        channel_rollback(ch->channel);
-        break;
-    default:
+    ch->conn->receives |= m->id == BASIC_CONSUME || m->id == BASIC_GET;
+    if (!command_run(ch->channel, m))
         connection_fail(ch->conn, REPLY_COMMAND_INVALID, m->id, "unimplemented method");
-    }
 }
 
 static void set_prefetch(struct amqp_channel *ch, const struct method *m)

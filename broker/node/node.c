@@ -1,6 +1,7 @@
 #include "broker/node/node.h"
 
 #include "broker/auth/document.h"
+#include "broker/bridge/bridges.h"
 #include "broker/node/files.h"
 #include "broker/node/parameters.h"
 #include "broker/node/place.h"
@@ -96,6 +97,17 @@ static void build_broker(struct node *node)
                                                          .on_change = on_alarm,
                                                          .owner = broker->sessions});
     open_front(node, broker);
+    broker->bridges = bridges_new(
+        &(struct bridges_options){.loop = node->loop,
+                                  .net = node->net,
+                                  .log = &node->log,
+                                  .cluster = node->cluster,
+                                  .queues = broker->queues,
+                                  .router = broker->router,
+                                  .sessions = broker->sessions,
+                                  .logins = broker->logins,
+                                  .cluster_name = broker->cluster_name,
+                                  .max_message_bytes = (uint32_t)settings_number(node->settings, "max_message_size")});
 }
 
 static void close_clients(struct node *node)
@@ -122,6 +134,7 @@ static void free_broker(struct node *node)
     node->stage = NODE_BARE;
     node->handing_over = false;
     amqp_server_free(broker->amqp);
+    bridges_free(broker->bridges);
     alarms_free(broker->alarms);
     sessions_free(broker->sessions);
     queues_free(broker->queues);

@@ -21,6 +21,7 @@ struct broker {
     struct logins *logins;
     struct sessions *sessions;
     struct alarms *alarms;
+    struct bridges *bridges;
     struct amqp_server *amqp;
     char cluster_name[CLUSTER_NAME_BYTES];
 };

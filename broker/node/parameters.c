@@ -70,3 +70,10 @@ void parameter_delete(struct mnesia_txn *txn, struct parameter_id id)
     mnesia_delete(txn, TABLE_PARAMETERS, buf_slice(&key));
     buf_deinit(&key);
 }
+
+void parameter_guard(struct mnesia_txn *txn, struct parameter_id id, uint64_t version)
+{
+    struct buf key = key_of(id);
+    mnesia_guard_version(txn, TABLE_PARAMETERS, buf_slice(&key), version);
+    buf_deinit(&key);
+}

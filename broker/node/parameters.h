@@ -27,3 +27,5 @@ json_t *parameters_list(const struct mnesia *db, bool global);
 /* Creates or replaces one. It conflicts if the virtual host is missing. */
 MUST_USE bool parameter_put(struct mnesia_txn *txn, struct parameter_id id, json_t *value, struct error *error);
 void parameter_delete(struct mnesia_txn *txn, struct parameter_id id);
+/* The transaction conflicts unless the parameter's record has this version. */
+void parameter_guard(struct mnesia_txn *txn, struct parameter_id id, uint64_t version);

@@ -40,6 +40,14 @@ struct queue_figures {
 /* False, with *out zeroed, unless the master is on this node. */
 bool handle_figures(const struct handle *handle, struct queue_figures *out);
 
+struct queue_demand {
+    uint64_t ready, consumers;
+    bool eager; /* A consumer of at least the given priority has room. */
+};
+
+/* Zeroed unless the master is on this node. */
+struct queue_demand handle_demand(const struct handle *handle, int32_t priority);
+
 struct handle_placement {
     bool running; /* Its master is up. */
     size_t count;

@@ -51,6 +51,16 @@ bool handle_figures(const struct handle *handle, struct queue_figures *out)
     return true;
 }
 
+struct queue_demand handle_demand(const struct handle *handle, int32_t priority)
+{
+    const struct queue *queue = handle->queue;
+    if (!queue)
+        return (struct queue_demand){0};
+    bool eager = !list_empty(&queue->hungry) &&
+                 CONTAINER_OF(queue->hungry.next, struct taker, hungry)->terms.priority >= priority;
+    return (struct queue_demand){queue->ready->count, queue->taker_count, eager};
+}
+
 static const char *member_name(const struct queues *queues, uint64_t node)
 {
     const struct member *member = cluster_member(queues->options.cluster, node);

@@ -96,22 +96,37 @@ void binding_delete(const struct binding_spec *spec, struct mnesia_txn *txn)
     buf_deinit(&key);
 }
 
-static bool resolve(struct router *router, struct binding *binding)
+static bool read_key(struct slice key, struct binding_spec *spec)
 {
-    struct binding_spec *spec = &binding->spec;
-    struct cursor c = cursor_over(binding->key);
+    struct cursor c = cursor_over(key);
     spec->vhost = cursor_shortstr(&c);
     spec->source = cursor_shortstr(&c);
     spec->to_exchange = cursor_u8(&c);
     spec->destination = cursor_shortstr(&c);
     spec->key = cursor_shortstr(&c);
+    return cursor_ok(&c);
+}
+
+bool binding_read(const struct mnesia_record *record, struct binding_spec *out)
+{
+    struct cursor value = cursor_over(record->value);
+    bool known = cursor_u8(&value) == RECORD_VERSION;
+    out->arguments = cursor_rest(&value);
+    return known && read_key(record->key, out);
+}
+
+static bool resolve(struct router *router, struct binding *binding)
+{
+    struct binding_spec *spec = &binding->spec;
+    if (!read_key(binding->key, spec))
+        return false;
     binding->source = (struct exchange *)exchange_find(router, spec->vhost, spec->source);
     if (spec->to_exchange)
         binding->exchange = (struct exchange *)exchange_find(router, spec->vhost, spec->destination);
     else
         binding->queue = queues_find(router->queues, spec->vhost, spec->destination);
     binding->queue_mark = binding->queue ? handle_route_mark(binding->queue) : NULL;
-    return cursor_ok(&c) && spec->source.size && binding->source && (binding->exchange || binding->queue);
+    return spec->source.size && binding->source && (binding->exchange || binding->queue);
 }
 
 static bool add_binding(struct follower *follower, const struct mnesia_record *record, struct cursor *value)

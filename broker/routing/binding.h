@@ -12,6 +12,8 @@ struct binding_spec {
 
 const struct binding_spec *binding_find(const struct router *router, const struct binding_spec *spec);
 const struct binding_spec *binding_next(const struct router *router, size_t *position);
+/* For a subscriber to TABLE_BINDINGS. *out points into the record. */
+MUST_USE bool binding_read(const struct mnesia_record *record, struct binding_spec *out);
 /* The `created` stamp of a binding that one of those two returned. */
 uint64_t binding_identity(const struct binding_spec *found);
 

@@ -23,6 +23,9 @@ const struct exchange_type *exchange_type_of(const struct exchange_spec *spec)
     struct field field;
     if (exchange_spec_delayed(spec) && table_find(spec->arguments, SLICE("x-delayed-type"), &field))
         field_text(field, &name);
+    /* What RabbitMQ declares when it federates from this cluster. Its link counts the hops again. */
+    if (slice_equal(name, SLICE("x-federation-upstream")))
+        return &fanout_exchange;
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (slice_equal(name, slice_from(types[i]->name)))
             return types[i];

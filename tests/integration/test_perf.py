@@ -10,6 +10,7 @@ import threading
 
 import pytest
 from support.client import declare, depth, publish
+from support.far import self_signed
 from support.nodes import BUILD, DIES_WITH_US, HOST, ROOT, run
 from support.waiting import PATIENCE_S, eventually, wait_until
 
@@ -195,9 +196,7 @@ def test_broker_that_dies_or_hangs_fails_the_run(node, fault, text):
 
 
 def test_tls_verifies_the_broker(lab):
-    port, pem, key = lab.port(), lab.dir / "tls.pem", lab.dir / "tls.key"
-    run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-subj",
-        "/CN=guest", "-addext", f"subjectAltName=IP:{HOST}", "-out", pem, "-keyout", key)
+    port, (pem, key) = lab.port(), self_signed(lab.dir)
     lab.node({"listeners.ssl.default": port, "ssl_options.certfile": pem, "ssl_options.keyfile": key,
               "ssl_options.cacertfile": pem, "ssl_options.verify": "verify_peer", "ssl_cert_login_from": "common_name",
               "auth_mechanisms.1": "PLAIN", "auth_mechanisms.2": "EXTERNAL"})

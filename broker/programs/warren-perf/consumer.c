@@ -40,7 +40,7 @@ static void count_settled(struct consumer *c, uint64_t count)
 
 static void ack(struct consumer *c, uint64_t tag, uint64_t count)
 {
-    method_put_inline(stream_output(c->client.stream), CHANNEL, BASIC_ACK,
+    method_put_inline(stream_output(c->client.stream), CLIENT_CHANNEL, BASIC_ACK,
                       &(struct method){.delivery_tag = tag, .multiple = count > 1});
     count_settled(c, count);
 }
@@ -65,7 +65,7 @@ static bool settle(struct consumer *c, uint64_t tag)
     if (o->autoack)
         return true;
     if (o->nack_percent && roll(c, 100) < o->nack_percent) {
-        method_put_inline(stream_output(c->client.stream), CHANNEL, BASIC_NACK,
+        method_put_inline(stream_output(c->client.stream), CLIENT_CHANNEL, BASIC_NACK,
                           &(struct method){.delivery_tag = tag, .requeue = o->requeue});
         count_settled(c, 1);
         /* Or the last messages of a run would wait for a commit that never comes. */
@@ -107,8 +107,8 @@ static void reply(struct consumer *c, const struct arrival *request)
     if (!properties_decode(request->properties, &properties) || !properties.reply_to.size)
         return;
     struct buf *out = stream_output(c->client.stream);
-    method_put_inline(out, CHANNEL, BASIC_PUBLISH, &(struct method){.routing_key = properties.reply_to});
-    frame_put_content(out, CHANNEL, c->client.frame_max, SLICE("\0\0"), request->body);
+    method_put_inline(out, CLIENT_CHANNEL, BASIC_PUBLISH, &(struct method){.routing_key = properties.reply_to});
+    frame_put_content(out, CLIENT_CHANNEL, c->client.frame_max, SLICE("\0\0"), request->body);
     if (c->run->options->ctxsize)
         commit(c);
 }
@@ -157,7 +157,7 @@ static void on_method(struct client *client, const struct method *method)
 void consumer_start(struct consumer *c)
 {
     const struct options *o = c->run->options;
-    c->client.keep_properties = o->reply;
+    c->client.keep_envelope = o->reply;
     if (o->qos)
         client_send(&c->client, &(struct method){.id = BASIC_QOS, .prefetch_count = (uint16_t)o->qos});
     if (o->global_qos)

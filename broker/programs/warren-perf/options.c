@@ -3,7 +3,7 @@
 #include "broker/amqp/table.h"
 #include "broker/node/spelling.h"
 #include "broker/node/units.h"
-#include "broker/programs/warren-perf/text.h"
+#include "common/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The command line. Where RabbitMQ's PerfTest has a flag for a thing, this has the same. */
 #pragma once
 #include "broker/amqp/properties.h"
-#include "broker/programs/warren-perf/url.h"
+#include "broker/amqp/url.h"
 
 enum { OPTIONS_MAX_SIZES = 64, MIN_BODY_BYTES = 16 };
 

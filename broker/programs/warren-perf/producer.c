@@ -96,7 +96,7 @@ static void send_burst(struct producer *p, uint64_t count, uint64_t now_ns)
         if (UNLIKELY(route->delay.size))
             write_integer(route->delay, ledger_delay_ms(&run->ledger, route->flow, route->flow->sent));
         buf_put(out, buf_slice(&route->method));
-        frame_put_content(out, CHANNEL, p->client.frame_max, buf_slice(&route->properties),
+        frame_put_content(out, CLIENT_CHANNEL, p->client.frame_max, buf_slice(&route->properties),
                           ledger_send(&run->ledger, route->flow, sent_ns));
         if (answered)
             *RING_PUSH(&p->pending, uint64_t) = sent_ns;

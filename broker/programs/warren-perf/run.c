@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <inttypes.h>
+#include <openssl/ssl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/timerfd.h>
@@ -343,6 +344,30 @@ static bool enough_descriptors(const struct options *o, struct error *error)
                      limit);
 }
 
+static bool any_tls(const struct urls *urls)
+{
+    for (size_t i = 0; i < urls->count; i++)
+        if (urls->items[i].tls)
+            return true;
+    return false;
+}
+
+/* Heartbeats stay off: --timeout notices a broker that has gone silent. */
+static bool prepare_clients(struct clients *all, const struct options *o, struct error *error)
+{
+    *all = (struct clients){
+        .loop = loop_new(), .own_product = "warren-perf", .max_body_bytes = 1 << 30, .external = o->sasl_external};
+    if (!all->loop)
+        system_failed("epoll_create", errno);
+    all->net = net_new(all->loop);
+    if (!any_tls(&o->uris) && !any_tls(&o->producer_uris) && !any_tls(&o->consumer_uris))
+        return !(o->tls_ca || o->tls_cert || o->tls_insecure) ||
+               error_set(error, 0, "the TLS flags need an amqps:// URI");
+    all->tls =
+        client_tls_context(&(struct client_tls){o->tls_ca, o->tls_cert, o->tls_key, NULL, o->tls_insecure}, error);
+    return all->tls;
+}
+
 int run_all(const struct options *options, struct error *error)
 {
     struct load *load = xcalloc(1, sizeof *load);
@@ -350,9 +375,11 @@ int run_all(const struct options *options, struct error *error)
     run->options = options;
     int status = EX_USAGE;
     if (enough_descriptors(options, error) && ledger_init(&run->ledger, options, error) &&
-        clients_init(&run->clients, options, error))
+        prepare_clients(&run->clients, options, error))
         status = perform(load, error);
-    clients_deinit(&run->clients);
+    net_free(run->clients.net);
+    loop_free(run->clients.loop);
+    SSL_CTX_free(run->clients.tls);
     ledger_deinit(&run->ledger);
     free(load);
     return status;

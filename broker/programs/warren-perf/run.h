@@ -1,7 +1,8 @@
 /* One run: declare, connect, publish, wait for what was sent, close, and delete what was made for it. */
 #pragma once
-#include "broker/programs/warren-perf/client.h"
+#include "broker/amqp/client.h"
 #include "broker/programs/warren-perf/ledger.h"
+#include "broker/programs/warren-perf/options.h"
 
 #define NS_PER_S UINT64_C(1000000000)
 

@@ -73,7 +73,7 @@ void topology_address(const struct run *run, const struct flow *flow, uint64_t b
 {
     const struct options *o = run->options;
     struct name exchange = exchange_name(run), key = key_of(run, flow->queue, binding, false);
-    method_put(method, CHANNEL,
+    method_put(method, CLIENT_CHANNEL,
                &(struct method){.id = BASIC_PUBLISH,
                                 .exchange = slice_from(exchange.text),
                                 .routing_key = slice_from(key.text),

@@ -1,16 +1,18 @@
-#include "broker/programs/warren-perf/client.h"
+#include "broker/amqp/client.h"
 
 #include "broker/amqp/reply.h"
 #include "broker/amqp/table.h"
 #include "broker/node/version.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <sys/stat.h>
 #include <time.h>
 
-enum { FRAME_MAX = 128 * 1024, MAX_PAYLOAD = 16 * 1024 * 1024, MAX_BODY = 1024 * 1024 * 1024 };
+enum { FRAME_MAX = 128 * 1024, MAX_PAYLOAD = 16 * 1024 * 1024, KEPT_BODY_BYTES = 4 * 1024 * 1024, PULSES_PER_BEAT = 2 };
 
 uint64_t clock_ns(void)
 {
@@ -19,54 +21,49 @@ uint64_t clock_ns(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-static bool unusable(const char *flag, const char *file, struct error *error)
+static bool is_set(const char *text)
 {
+    return text && *text;
+}
+
+/* Reading anything but a plain file could block for ever. */
+static bool use_file(SSL_CTX *context, int (*use)(SSL_CTX *, const char *), const char *what, const char *file,
+                     struct error *error)
+{
+    struct stat facts;
+    if (!is_set(file))
+        return true;
+    const char *reason = stat(file, &facts) != 0 ? strerror(errno) : S_ISREG(facts.st_mode) ? NULL : "it is no file";
+    if (!reason && use(context, file))
+        return true;
     unsigned long cause = ERR_peek_error();
-    const char *reason = ERR_SYSTEM_ERROR(cause) ? strerror(ERR_GET_REASON(cause)) : ERR_reason_error_string(cause);
-    return error_set(error, 0, "%s: cannot use %s: %s", flag, file, reason ? reason : "unknown format");
+    ERR_clear_error();
+    if (!reason)
+        reason = ERR_SYSTEM_ERROR(cause) ? strerror(ERR_GET_REASON(cause)) : ERR_reason_error_string(cause);
+    return error_set(error, 0, "cannot use %s as the %s: %s", file, what, reason ? reason : "unknown format");
 }
 
-static bool set_up_tls(struct clients *all, struct error *error)
+static int use_key(SSL_CTX *context, const char *file)
 {
-    const struct options *o = all->options;
-    const char *key = o->tls_key ? o->tls_key : o->tls_cert;
-    all->tls = SSL_CTX_new(TLS_client_method());
-    ASSERT(all->tls);
-    SSL_CTX_set_verify(all->tls, o->tls_insecure ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
-    if (!o->tls_ca)
-        SSL_CTX_set_default_verify_paths(all->tls);
-    else if (!SSL_CTX_load_verify_file(all->tls, o->tls_ca))
-        return unusable("--tls-ca", o->tls_ca, error);
-    if (o->tls_cert && !SSL_CTX_use_certificate_chain_file(all->tls, o->tls_cert))
-        return unusable("--tls-cert", o->tls_cert, error);
-    return !key || SSL_CTX_use_PrivateKey_file(all->tls, key, SSL_FILETYPE_PEM) || unusable("--tls-key", key, error);
+    return SSL_CTX_use_PrivateKey_file(context, file, SSL_FILETYPE_PEM);
 }
 
-static bool any_tls(const struct urls *urls)
+SSL_CTX *client_tls_context(const struct client_tls *options, struct error *error)
 {
-    for (size_t i = 0; i < urls->count; i++)
-        if (urls->items[i].tls)
-            return true;
-    return false;
-}
-
-bool clients_init(struct clients *all, const struct options *o, struct error *error)
-{
-    *all = (struct clients){.options = o, .loop = loop_new()};
-    if (!all->loop)
-        system_failed("epoll_create", errno);
-    all->net = net_new(all->loop);
-    if (any_tls(&o->uris) || any_tls(&o->producer_uris) || any_tls(&o->consumer_uris))
-        return set_up_tls(all, error);
-    return !(o->tls_ca || o->tls_cert || o->tls_insecure) || error_set(error, 0, "the TLS flags need an amqps:// URI");
-}
-
-void clients_deinit(struct clients *all)
-{
-    if (all->net)
-        net_free(all->net);
-    loop_free(all->loop);
-    SSL_CTX_free(all->tls);
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    ASSERT(context);
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_verify(context, options->insecure ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
+    /* Even an empty password keeps OpenSSL from asking the terminal for one. */
+    SSL_CTX_set_default_passwd_cb_userdata(context, (char *)(options->password ? options->password : ""));
+    if (!is_set(options->cacertfile) && !options->insecure)
+        SSL_CTX_set_default_verify_paths(context);
+    if (use_file(context, SSL_CTX_load_verify_file, "authority", options->cacertfile, error) &&
+        use_file(context, SSL_CTX_use_certificate_chain_file, "certificate", options->certfile, error) &&
+        use_file(context, use_key, "key", is_set(options->keyfile) ? options->keyfile : options->certfile, error))
+        return context;
+    SSL_CTX_free(context);
+    return NULL;
 }
 
 void clients_fail(struct clients *all, const char *format, ...)
@@ -78,6 +75,8 @@ void clients_fail(struct clients *all, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(all->failure.text, sizeof all->failure.text, format, arguments);
     va_end(arguments);
+    if (all->on_failure)
+        all->on_failure(all);
 }
 
 void client_fail(struct client *client, const char *format, ...)
@@ -97,7 +96,7 @@ void client_fail(struct client *client, const char *format, ...)
 void client_send(struct client *client, const struct method *method)
 {
     if (client->stream)
-        method_put(stream_output(client->stream), method->id < CHANNEL_OPEN ? 0 : CHANNEL, method);
+        method_put(stream_output(client->stream), method->id < CHANNEL_OPEN ? 0 : CLIENT_CHANNEL, method);
 }
 
 static void set_state(struct client *client, enum client_state state)
@@ -125,7 +124,10 @@ void client_drop(struct client *client)
     set_state(client, CLIENT_CLOSED);
     set_blocked(client, false);
     buf_deinit(&client->body);
-    buf_deinit(&client->properties);
+    buf_deinit(&client->envelope);
+    timer_stop(&client->pulse);
+    free(client->refusal);
+    client->refusal = NULL;
 }
 
 void client_close(struct client *client)
@@ -136,6 +138,14 @@ void client_close(struct client *client)
     } else if (client->state == CLIENT_OPENING) {
         client_drop(client);
     }
+}
+
+void client_pause(struct client *client, bool paused)
+{
+    if (!client->stream || client->paused == paused)
+        return;
+    client->paused = paused;
+    (paused ? stream_wait : stream_resume)(client->stream);
 }
 
 static struct slice text_in(struct slice table, struct slice name)
@@ -151,15 +161,19 @@ static void log_in(struct client *client, const struct method *start)
     if (!all->product[0])
         snprintf(all->product, sizeof all->product, "%.*s %.*s", SLICE_ARGS(text_in(start->table, SLICE("product"))),
                  SLICE_ARGS(text_in(start->table, SLICE("version"))));
+    snprintf(all->cluster_name, sizeof all->cluster_name, "%.*s",
+             SLICE_ARGS(text_in(start->table, SLICE("cluster_name"))));
     static const char *const abilities[] = {"authentication_failure_close", "basic.nack", "connection.blocked",
                                             "consumer_cancel_notify", "publisher_confirms"};
     struct buf capabilities = {0}, table = {0}, secret = {0};
     for (size_t i = 0; i < COUNT_OF(abilities); i++)
         table_put_bool(&capabilities, slice_from(abilities[i]), true);
-    table_put_text(&table, SLICE("product"), SLICE("warren-perf"));
+    table_put_text(&table, SLICE("product"), slice_from(all->own_product));
+    if (all->connection_name)
+        table_put_text(&table, SLICE("connection_name"), slice_from(all->connection_name));
     table_put_text(&table, SLICE("version"), SLICE(WARREN_VERSION));
     table_put(&table, SLICE("capabilities"), (struct field){'F', buf_slice(&capabilities)});
-    bool external = all->options->sasl_external;
+    bool external = all->external;
     if (!external)
         buf_printf(&secret, "%c%s%c%s", 0, client->url->user, 0, client->url->password);
     client_send(client, &(struct method){.id = CONNECTION_START_OK,
@@ -172,13 +186,48 @@ static void log_in(struct client *client, const struct method *start)
     buf_deinit(&secret);
 }
 
-/* Heartbeats stay off: --timeout notices a broker that has gone silent. */
+static void on_pulse(struct timer *timer)
+{
+    struct client *client = CONTAINER_OF(timer, struct client, pulse);
+    uint64_t heard_bytes = stream_bytes_read(client->stream);
+    client->silent_pulses = heard_bytes != client->heard_bytes || client->paused ? 0 : client->silent_pulses + 1;
+    client->heard_bytes = heard_bytes;
+    if (client->silent_pulses >= 2 * PULSES_PER_BEAT) {
+        client_fail(client, "lost the connection: the broker missed two heartbeats");
+        return;
+    }
+    if (!stream_congested(client->stream))
+        frame_put(stream_output(client->stream), FRAME_HEARTBEAT, 0, SLICE(""));
+    timer_start(client->all->loop, timer, client->all->heartbeat_s * UINT64_C(1000) / PULSES_PER_BEAT, on_pulse);
+}
+
 static void tune(struct client *client, const struct method *offer)
 {
     client->frame_max =
         offer->frame_max ? (uint32_t)max_u64(min_u64(offer->frame_max, FRAME_MAX), FRAME_MIN_SIZE) : FRAME_MAX;
-    client_send(client, &(struct method){.id = CONNECTION_TUNE_OK, .channel_max = 1, .frame_max = client->frame_max});
+    client_send(client, &(struct method){.id = CONNECTION_TUNE_OK,
+                                         .channel_max = 1,
+                                         .frame_max = client->frame_max,
+                                         .heartbeat_s = client->all->heartbeat_s});
     client_send(client, &(struct method){.id = CONNECTION_OPEN, .vhost = slice_from(client->url->vhost)});
+    if (client->all->heartbeat_s)
+        on_pulse(&client->pulse);
+}
+
+static void reopen_channel(struct client *client, const struct method *close)
+{
+    client->refusal = xmalloc(sizeof *client->refusal);
+    error_set(client->refusal, close->reply_code, "%.*s", SLICE_ARGS(close->text));
+    client_send(client, &(struct method){.id = CHANNEL_CLOSE_OK});
+    client_send(client, &(struct method){.id = CHANNEL_OPEN});
+}
+
+static void report_refusal(struct client *client)
+{
+    struct error *refusal = client->refusal;
+    client->refusal = NULL;
+    client->ops->on_refusal(client, refusal);
+    free(refusal);
 }
 
 static void finish_closing(struct client *client)
@@ -201,6 +250,11 @@ static void handle_rare_method(struct client *client, const struct method *m)
         set_state(client, CLIENT_OPEN);
         if (client->ops->on_open)
             client->ops->on_open(client);
+    } else if (m->id == CHANNEL_OPEN_OK && client->refusal) {
+        report_refusal(client);
+    } else if (m->id == CHANNEL_CLOSE && client->state == CLIENT_OPEN && client->ops->expects_refusal &&
+               !client->refusal && client->ops->expects_refusal(client)) {
+        reopen_channel(client, m);
     } else if (m->id == CONNECTION_CLOSE || m->id == CHANNEL_CLOSE) {
         client_fail(client, "the broker closed the %s: %u %.*s", m->id == CHANNEL_CLOSE ? "channel" : "connection",
                     m->reply_code, SLICE_ARGS(m->text));
@@ -230,6 +284,11 @@ WIRE_INLINE void expect_content(struct client *client, const struct method *m, u
     client->arrival.delivery_tag = m->delivery_tag;
     client->arrival.consumer = consumer;
     client->next_frame = FRAME_HEADER;
+    if (client->keep_envelope) {
+        client->envelope.size = 0;
+        buf_shortstr(&client->envelope, m->exchange);
+        buf_shortstr(&client->envelope, m->routing_key);
+    }
 }
 
 static bool handle_any_method(struct client *client, struct slice payload)
@@ -252,9 +311,9 @@ WIRE_INLINE bool handle_method(struct client *client, struct slice payload)
     struct method m = {0};
     uint64_t consumer;
     if (id == BASIC_DELIVER) {
-        if (!method_decode_inline(BASIC_DELIVER, payload, &m) || !slice_to_u64(m.consumer_tag, &consumer))
+        if (!method_decode_inline(BASIC_DELIVER, payload, &m))
             return false;
-        expect_content(client, &m, consumer);
+        expect_content(client, &m, slice_to_u64(m.consumer_tag, &consumer) ? consumer : UINT64_MAX);
     } else if (id == BASIC_ACK) {
         if (!method_decode_inline(BASIC_ACK, payload, &m))
             return false;
@@ -272,17 +331,26 @@ WIRE_INLINE void complete(struct client *client, struct slice body)
     client->body.size = 0;
     if (client->state == CLIENT_OPEN && client->ops->on_message)
         client->ops->on_message(client, &client->arrival);
+    if (UNLIKELY(client->body.capacity > KEPT_BODY_BYTES))
+        buf_deinit(&client->body);
 }
 
 WIRE_INLINE bool handle_header(struct client *client, struct slice payload)
 {
     struct content_header header;
-    if (!content_header_decode(payload, &header) || header.body_bytes > MAX_BODY)
+    if (!content_header_decode(payload, &header))
         return false;
-    if (client->keep_properties) {
-        client->properties.size = 0;
-        buf_put(&client->properties, header.properties);
-        client->arrival.properties = buf_slice(&client->properties);
+    if (UNLIKELY(header.body_bytes > client->all->max_body_bytes)) {
+        client_fail(client, "a message of %" PRIu64 " bytes is larger than the limit of %u", header.body_bytes,
+                    client->all->max_body_bytes);
+        return true;
+    }
+    if (client->keep_envelope) {
+        buf_put(&client->envelope, header.properties);
+        struct cursor c = cursor_over(buf_slice(&client->envelope));
+        client->arrival.exchange = cursor_shortstr(&c);
+        client->arrival.routing_key = cursor_shortstr(&c);
+        client->arrival.properties = cursor_rest(&c);
     }
     client->body_bytes = header.body_bytes;
     client->next_frame = FRAME_BODY;
@@ -305,7 +373,7 @@ WIRE_INLINE bool handle_body(struct client *client, struct slice payload)
 
 WIRE_INLINE bool handle_frame(struct client *client, const struct frame *frame)
 {
-    if (UNLIKELY(frame->channel != CHANNEL))
+    if (UNLIKELY(frame->channel != CLIENT_CHANNEL))
         return frame->type == FRAME_HEARTBEAT ||
                (frame->type == FRAME_METHOD && handle_any_method(client, frame->payload));
     if (frame->type != client->next_frame)
@@ -326,7 +394,7 @@ static size_t on_data(void *owner, struct slice data)
     client->greeted = true;
     client->read_ns = clock_ns();
     size_t used = 0;
-    while (client->stream == stream) {
+    while (client->stream == stream && !client->paused) {
         struct frame frame;
         enum frame_status status = frame_decode(slice_of(data.data + used, data.size - used), MAX_PAYLOAD, &frame);
         if (status == FRAME_NO_START || status == FRAME_PARTIAL)
@@ -358,7 +426,7 @@ static SSL *tls_for(const struct clients *all, const char *host)
     ASSERT(tls);
     if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host)) {
         bool named = SSL_set1_host(tls, host) && SSL_set_tlsext_host_name(tls, host);
-        ASSERT(named);
+        ASSERT(named); /* It has 1 to 255 bytes. */
     }
     return tls;
 }
@@ -369,6 +437,8 @@ void client_open(struct client *client, struct clients *all, const struct url *u
     *client = (struct client){.all = all, .ops = ops, .url = url, .next_frame = FRAME_METHOD};
     set_state(client, CLIENT_OPENING);
     client->stream = stream_connect(all->net, url->host, url->port);
-    stream_start(client->stream, url->tls ? tls_for(all, url->host) : NULL, &stream_ops, client);
+    stream_start(client->stream,
+                 url->tls ? tls_for(all, is_set(all->server_name) ? all->server_name : url->host) : NULL, &stream_ops,
+                 client);
     buf_put(stream_output(client->stream), PROTOCOL_HEADER);
 }
