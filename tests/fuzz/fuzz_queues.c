@@ -1,10 +1,11 @@
 /* Mirror and handle frames, between two nodes with real queues and stores. Each node is the master of one mirrored
  * queue and the slave of the other. The input is a list of steps: clients act, time passes, the link or a session is
  * lost, and frames are altered on their way. So a bad frame has a valid stream or token, and meets any state.
+ * In an input of odd length, the second queue is a stream.
  *
  * This file stands in for cluster.h. The two nodes share one loop and one replica of the tables. */
-#include "broker/amqp/table.h"
 #include "broker/queue/handle.h"
+#include "broker/queue/stream_arguments.h"
 #include "broker/store/tables.h"
 #include "cluster/lifecycle.h"
 #include "common/ring.h"
@@ -363,11 +364,24 @@ static void stop_consuming(struct client *client)
     client->consumer = NULL;
 }
 
+/* For a stream. Release with buf_deinit. */
+static struct buf stream_arguments(uint8_t choice, bool grouped)
+{
+    static const char *const starts[] = {"first", "last", "next", "1s"};
+    struct buf arguments = {0};
+    table_put_text(&arguments, SLICE(ARGUMENT_OFFSET), slice_from(starts[choice >> 4 & 3]));
+    if (grouped)
+        table_put_text(&arguments, SLICE(ARGUMENT_GROUP), SLICE("g"));
+    return arguments;
+}
+
 static void consume(struct client *client, uint8_t choice)
 {
     stop_consuming(client);
     client->no_ack = choice & 1;
+    struct buf arguments = stream_arguments(choice, choice & 8);
     struct consumer_options options = {.prefetch = choice >> 6,
+                                       .arguments = buf_slice(&arguments),
                                        .no_ack = client->no_ack,
                                        .exclusive = choice & 2,
                                        .cancel_on_failover = choice & 4,
@@ -375,12 +389,22 @@ static void consume(struct client *client, uint8_t choice)
                                        .on_delivery = on_delivery,
                                        .on_cancel = on_cancel};
     client->consumer = handle_consume(client->handle, &options, &client->consume);
+    buf_deinit(&arguments);
+}
+
+static void steer_group(struct client *client, uint8_t choice)
+{
+    struct buf arguments = stream_arguments(choice, true);
+    (choice & 1 ? handle_rewind_group : handle_delete_group)(client->handle, buf_slice(&arguments), &client->request);
+    buf_deinit(&arguments);
 }
 
 static void request(struct client *client, uint8_t choice)
 {
     handle_abandon(&client->request);
-    if (choice % 4 == 0)
+    if (choice & 128)
+        steer_group(client, choice);
+    else if (choice % 4 == 0)
         handle_get(client->handle, false, &client->request);
     else if (choice % 4 == 1)
         handle_inspect(client->handle, choice & 4, &client->request);
@@ -504,21 +528,27 @@ static void open_node(struct world *world, size_t index)
                                                        .route = route});
 }
 
-static void declare_queues(struct world *world)
+static void declare_queues(struct world *world, bool streaming)
 {
     struct mnesia_txn *txn = mnesia_txn_new();
-    struct buf arguments = {0};
+    struct buf arguments = {0}, second = {0};
     struct error error;
     mnesia_put(txn, TABLE_VHOSTS, VHOST, SLICE(""), NULL);
     table_put_integer(&arguments, SLICE("x-max-priority"), 2);
     table_put_integer(&arguments, SLICE("x-max-length"), 4);
     table_put_text(&arguments, SLICE("x-dead-letter-exchange"), SLICE("dead"));
+    if (streaming) {
+        table_put_text(&second, SLICE("x-queue-type"), SLICE("stream"));
+        table_put_text(&second, SLICE("x-max-age"), SLICE("20s"));
+        table_put_integer(&second, SLICE("x-max-length-bytes"), 100);
+    }
     for (size_t i = 0; i < NODES; i++) {
-        struct queue_spec spec = {VHOST, queue_name(i), i ? SLICE("") : buf_slice(&arguments), .durable = true};
+        struct queue_spec spec = {VHOST, queue_name(i), buf_slice(i ? &second : &arguments), .durable = true};
         bool valid = queues_declare(world->nodes[i].queues, &spec, txn, &error);
         ASSERT(valid);
     }
     buf_deinit(&arguments);
+    buf_deinit(&second);
     commit(world, txn);
     settle(world);
     for (struct cluster *node = world->nodes; node < world->nodes + NODES; node++)
@@ -562,7 +592,6 @@ static void open_world(struct world *world)
         toggle_session(&world->nodes[i]);
         open_node(world, i);
     }
-    declare_queues(world);
 }
 
 static void close_node(struct cluster *node)
@@ -583,6 +612,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct world world;
     open_world(&world);
+    declare_queues(&world, size % 2);
     struct cursor c = cursor_over(slice_of(data, size));
     for (unsigned steps = 0; cursor_left(&c) && steps < MOST_STEPS; steps++)
         take_step(&world, &c);

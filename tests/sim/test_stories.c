@@ -388,6 +388,48 @@ START_TEST(a_slave_catches_up_on_messages_that_are_larger_than_the_cache)
 }
 END_TEST
 
+static const struct group *stream_group(void)
+{
+    return queues_find(sim_stream_master()->queues, SLICE("/"), SLICE(SIM_STREAM))->group;
+}
+
+/* New messages must not reach the slave before those that were lost with its link, or it would store a hole. */
+static void crash_while_a_streams_slave_catches_up(uint64_t seed)
+{
+    sim_begin(seed);
+    sim_stream_begin();
+    for (size_t slot = 0; slot < SIM_SLOTS; slot++)
+        sim_choose_queue(slot);
+    form(POLICY_ALL);
+    sim.loaded = true;
+    sim.latency_us = 3 * MS;
+    sim_clients_hurry(10 * MS);
+    sim_run_for(8 * MS);
+    struct sim_node *master = sim_stream_master();
+    each_node(node)
+        if (node->id == stream_group()->feeds->items[0].copy.node)
+            reset_links(master, node);
+    sim.loaded = false;
+    for (int waited = 0; waited < 1000 && stream_group()->feeds->items[0].state != FEED_COMPARING; waited++)
+        sim_run_for(MS / 2);
+    sim.loaded = true;
+    sim_clients_hurry(10 * MS);
+    sim_run_for(sim_below(10 * MS));
+    each_node(node)
+        sim_node_crash(node, false);
+    each_node(node)
+        if (node != master)
+            sim_node_start(node);
+    sim_run_for(5 * SECOND);
+    sim_recover();
+}
+
+START_TEST(a_streams_offsets_stay_dense_if_a_slave_takes_over_while_catching_up)
+{
+    suite_run_seeds(30, crash_while_a_streams_slave_catches_up);
+}
+END_TEST
+
 SUITE("cluster stories", a_consumed_message_needs_no_sync_unless_it_is_mirrored,
       a_node_that_restarts_alone_keeps_a_queue_that_its_tables_lack,
       a_master_that_has_forgotten_its_slaves_has_no_rival, a_link_that_flaps_costs_no_synchronised_copy,
@@ -400,4 +442,5 @@ SUITE("cluster stories", a_consumed_message_needs_no_sync_unless_it_is_mirrored,
       a_slave_that_is_promoted_while_it_fetches_queues_nothing_twice,
       a_publish_made_without_a_session_is_not_repeated_unflagged,
       deliveries_made_before_a_queue_had_slaves_stay_flagged,
-      a_slave_catches_up_on_messages_that_are_larger_than_the_cache)
+      a_slave_catches_up_on_messages_that_are_larger_than_the_cache,
+      a_streams_offsets_stay_dense_if_a_slave_takes_over_while_catching_up)
