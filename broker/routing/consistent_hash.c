@@ -65,7 +65,7 @@ static bool read_subject(struct slice arguments, struct subject *out, struct err
         return false;
     if (out->header.data && property.data)
         return error_set(error, REPLY_PRECONDITION_FAILED, "hash-header and hash-property are mutually exclusive");
-    for (size_t i = 0; i < COUNT_OF(hashed_properties); i++)
+    for (size_t i = 0; property.data && i < COUNT_OF(hashed_properties); i++)
         if (slice_equal(property, slice_from(hashed_properties[i].name)))
             out->property = hashed_properties[i].flag;
     return !property.data || out->property ||

@@ -60,7 +60,7 @@ static char verdict(const char *text, struct slice headers)
     bool no = holds((const char *)negation.data, headers);
     ck_assert_msg(!(yes && no), "%s is both true and false", text);
     buf_deinit(&negation);
-    return yes ? 'T' : no ? 'F' : '?';
+    return "?TF"[yes + 2 * no];
 }
 
 static void assert_refused(const char *text, const char *expected)
