@@ -257,11 +257,10 @@ static bool pass_over(struct import *import, const struct binding_spec *spec, st
 {
     bool harmless = strstr((const char *)missing.data, ".gen-") || slice_starts_with(missing, SLICE("amq.rabbitmq."));
     if (!harmless && !request_flag(import->request, "skip-dangling-bindings")) {
-        struct error cause = *error;
         return error_set(error, 0,
                          "%s. rabbitmqctl leaves exclusive queues and internal exchanges out of its exports: export "
                          "through RabbitMQ's HTTP API, or import with --skip-dangling-bindings",
-                         cause.text);
+                         error->text);
     }
     if (import->rehearsing && import->passed_over++ < MAX_WARNINGS)
         request_warn(import->request, "skipped the binding from '%.*s' to '%.*s' in vhost '%.*s': %s",
@@ -319,6 +318,8 @@ static bool import_item(struct import *import, const struct section *section, js
     static const char *const flags[] = {"durable", "auto_delete", "internal"};
     if (!json_is_object(item))
         return error_set(error, 0, "it is not an object");
+    if (!document_shallow(item, error))
+        return false;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (json_object_get(item, names[i]) && !value_is_name(json_object_get(item, names[i])))
             return error_set(error, 0, "\"%s\" must be text of at most 255 bytes", names[i]);
@@ -438,9 +439,23 @@ static void rehearse(struct request *request)
     }
 }
 
+static bool is_section(const char *name)
+{
+    size_t i = 0;
+    while (i < SECTIONS && strcmp(sections[i].name, name) != 0)
+        i++;
+    return i < SECTIONS;
+}
+
 static void begin_rehearsal(struct request *request)
 {
     struct import *import = request->state;
+    const char *name;
+    const json_t *value;
+    json_object_foreach(import->definitions, name, value) {
+        if (json_is_object(json_array_get(value, 0)) && !is_section(name))
+            request_warn(request, "ignored the list \"%s\", which is no part of definitions", name);
+    }
     json_object_set(import->definitions, "users", json_object_get(request->notes, "users"));
     rehearse(request);
 }

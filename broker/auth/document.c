@@ -3,7 +3,7 @@
 #include "common/buf.h"
 #include "common/cursor.h"
 
-enum { DOCUMENT_VERSION = 1 };
+enum { DOCUMENT_VERSION = 1, MAX_DEPTH = 80 };
 
 json_t *document_read(const struct mnesia_record *record)
 {
@@ -13,7 +13,7 @@ json_t *document_read(const struct mnesia_record *record)
     if (cursor_u8(&c) != DOCUMENT_VERSION)
         return NULL;
     struct slice text = cursor_rest(&c);
-    return json_loadb((const char *)text.data, text.size, 0, NULL);
+    return json_loadb((const char *)text.data, text.size, JSON_ALLOW_NUL, NULL);
 }
 
 void document_put(struct mnesia_txn *txn, uint8_t table, struct slice key, const json_t *document,
@@ -25,6 +25,27 @@ void document_put(struct mnesia_txn *txn, uint8_t table, struct slice key, const
     value.size += json_dumpb(document, (char *)buf_reserve(&value, size), size, JSON_COMPACT);
     mnesia_put(txn, table, key, buf_slice(&value), ties);
     buf_deinit(&value);
+}
+
+static bool nests_within(const json_t *value, unsigned levels)
+{
+    const char *name;
+    const json_t *item;
+    size_t index;
+    json_array_foreach(value, index, item) {
+        if (!levels || !nests_within(item, levels - 1))
+            return false;
+    }
+    json_object_foreach((json_t *)value, name, item) {
+        if (!levels || !nests_within(item, levels - 1))
+            return false;
+    }
+    return true;
+}
+
+bool document_shallow(const json_t *value, struct error *error)
+{
+    return nests_within(value, MAX_DEPTH) || error_set(error, 0, "it is nested more than %d levels deep", MAX_DEPTH);
 }
 
 struct slice document_text(const json_t *document, const char *field)

@@ -45,7 +45,7 @@ json_t *files_parse_json(const char *name, struct slice text, struct error *erro
 {
     json_error_t fault;
     text = files_without_bom(text);
-    json_t *json = json_loadb(text.size ? (const char *)text.data : "", text.size, 0, &fault);
+    json_t *json = json_loadb(text.size ? (const char *)text.data : "", text.size, JSON_ALLOW_NUL, &fault);
     if (!json && text.size && memchr(text.data, 0, text.size))
         error_set(error, 0, "%s holds NUL bytes, as UTF-16 does; save it as UTF-8", name);
     else if (!json)

@@ -48,7 +48,7 @@ static bool parameter_valid(struct parameter_id id, const json_t *value, struct 
 
 bool parameter_put(struct mnesia_txn *txn, struct parameter_id id, json_t *value, struct error *error)
 {
-    if (!parameter_valid(id, value, error))
+    if (!parameter_valid(id, value, error) || !document_shallow(value, error))
         return false;
     struct mnesia_ties ties = {0};
     json_t *document = json_pack("{so sO}", "name", text_to_json(id.name), "value", value);

@@ -6,6 +6,7 @@ DIGEST-pässword.
 """
 
 import json
+import re
 
 import pytest
 from support.client import bodies, declare, drain, publish, refused
@@ -18,12 +19,17 @@ GUEST = {"vhosts": [{"name": "/"}], "users": [{"name": "guest", "password": "gue
          "permissions": [{"user": "guest", "vhost": "/"} | ALL]}
 
 
-def exported(version, form):
-    return ROOT / f"tests/data/definitions/rabbitmq-{version}-{form}.json"
+@pytest.fixture
+def exported(lab):
+    """exported(version, form) is a copy of that file, whose shovel and upstream dial a closed port of the lab's."""
+    def copy(version, form):
+        name = f"rabbitmq-{version}-{form}.json"
+        text = (ROOT / "tests/data/definitions" / name).read_text()
+        (lab.dir / name).write_text(re.sub(r'127\.0\.0\.1:[12]"', f'127.0.0.1:{port}"', text))
+        return lab.dir / name
 
-
-def load(version, form):
-    return json.loads(exported(version, form).read_text())
+    port = lab.port()
+    return copy
 
 
 def try_import(node, definitions, *options):
@@ -59,20 +65,20 @@ def assert_works(node, connect):
 
 @pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("way", ["command", "setting", "http"])
-def test_an_export_arrives_whole(lab, connect, version, way):
+def test_an_export_arrives_whole(lab, connect, exported, version, way):
     node = lab.node({"load_definitions": exported(version, "http")} if way == "setting" else {})
     if way == "command":
-        assert "shovel parameter 'move'" in node.try_ctl("import_definitions", exported(version, "http")).stderr
+        node.ctl("import_definitions", exported(version, "http"))
     elif way == "http":
         api_of(node).ok("POST", "/api/definitions", exported(version, "http").read_bytes())
     else:
         node.restart()
-    assert_holds(node, load(version, "http"))
+    assert_holds(node, json.loads(exported(version, "http").read_text()))
     assert_works(node, connect)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_bindings_that_rabbitmqctl_leaves_dangling_are_skipped_only_on_request(node, connect, version):
+def test_bindings_that_rabbitmqctl_leaves_dangling_are_skipped_only_on_request(node, connect, exported, version):
     before = node.ctl("export_definitions")
     assert "--skip-dangling-bindings" in node.refusal("import_definitions", exported(version, "ctl"))
     assert node.ctl("export_definitions") == before
@@ -82,6 +88,10 @@ def test_bindings_that_rabbitmqctl_leaves_dangling_are_skipped_only_on_request(n
     assert "orders\tOrder flow\t[production, eu]\n" in node.ctl("list_vhosts", "name", "description", "tags")
 
 
+def test_a_misspelt_section_is_not_passed_over_in_silence(node):
+    assert 'ignored the list "Queues"' in try_import(node, {"Queues": [{"name": "q"}]}).stderr
+
+
 def test_bindings_of_generated_queues_are_skipped_with_a_bounded_warning(node):
     bindings = [{"source": "amq.topic", "destination": f"amq.gen-{i}"} for i in range(25)]
     done = try_import(node, {"bindings": bindings + [{"source": "amq.rabbitmq.log", "destination": "q"}]})
@@ -89,10 +99,10 @@ def test_bindings_of_generated_queues_are_skipped_with_a_bounded_warning(node):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_one_virtual_host_goes_into_another(node, version):
+def test_one_virtual_host_goes_into_another(node, exported, version):
     node.add_vhost("copy")
     node.ctl("import_definitions", "-p", "copy", exported(version, "vhost"))
-    definitions = load(version, "vhost")
+    definitions = json.loads(exported(version, "vhost").read_text())
     for item in definitions["parameters"] + definitions["policies"]:
         item.pop("vhost", None)  # 3.10 leaves it in these.
     assert_holds(node, definitions, "-p", "copy")
@@ -100,7 +110,7 @@ def test_one_virtual_host_goes_into_another(node, version):
     assert "'orders'; name the one" in node.refusal("import_definitions", exported("4.2", "vhost"))
 
 
-def test_metadata_of_virtual_hosts_takes_effect_and_is_exported_where_rabbitmq_reads_it(node, connect):
+def test_metadata_of_virtual_hosts_takes_effect_and_is_exported_where_rabbitmq_reads_it(node, exported):
     node.ctl("import_definitions", exported("4.2", "http"))
     assert "protected" in node.refusal("delete_vhost", "orders")
     node.ctl("disable_vhost_deletion_protection", "orders")
@@ -130,6 +140,7 @@ def test_a_fault_that_only_shows_in_a_new_virtual_host_changes_nothing(node):
         ("users", [{"name": "u", "password": 1234}], "must be text"),
         ("users", [{"name": "u", "tags": [1]}], '"tags"'),
         ("global_parameters", [{"name": "p"}], "needs a value"),
+        ("permissions", [{"user": "guest", "note": json.loads("[" * 99 + "]" * 99)} | ALL], "nested"),
     ]:
         done = try_import(node, new | {section: items})
         assert (done.returncode, words in done.stderr) == (69, True), done.stderr

@@ -94,22 +94,30 @@ def test_passwords_come_from_standard_input(node, connect):
 
 def test_parameters_are_kept_until_their_virtual_host_goes(node, connect):
     node.add_vhost("v")
-    assert "does not act on it" in node.try_ctl("set_parameter", "-p", "v", "shovel", "s", '{"a": [1]}').stderr
+    assert "does not act on it" in node.try_ctl("set_parameter", "-p", "v", "plug-in", "s", '{"a": [1]}').stderr
     node.ctl("set_parameter", "-p", "v", "vhost-limits", "limits", '{"max-queues": 3}')
     node.ctl("set_global_parameter", "answer", "42")
     node.ctl("set_cluster_name", "shop")
     assert connect(node).connection._impl.server_properties["cluster_name"] == "shop"
     node.restart()
-    assert node.ctl("-s", "list_parameters", "-p", "v") == 'shovel\ts\t{"a":[1]}\nvhost-limits\tlimits\t{"max-queues":3}\n'
+    assert node.ctl("-s", "list_parameters", "-p", "v") == 'plug-in\ts\t{"a":[1]}\nvhost-limits\tlimits\t{"max-queues":3}\n'
     assert node.ctl("-s", "list_global_parameters") == "answer\t42\ncluster_name\t\"shop\"\n"
     assert "must be text" in node.refusal("set_global_parameter", "cluster_name", "1")
     node.ctl("clear_global_parameter", "cluster_name")
     assert node.ctl_json("cluster_status")["cluster_name"] == node.name
     node.ctl("clear_parameter", "-p", "v", "vhost-limits", "limits")
     assert node.ctl_json("list_vhost_limits", "-p", "v") == {}
-    assert "does not exist" in node.refusal("clear_parameter", "shovel", "s")
+    assert "does not exist" in node.refusal("clear_parameter", "plug-in", "s")
     node.ctl("delete_vhost", "v")
     assert node.ctl_json("list_parameters", "--global") == []
+
+
+def test_whatever_a_parameter_holds_can_be_exported_and_imported_again(node):
+    node.ctl("import_definitions", input='{"global_parameters": [{"name": "p", "value": "a\\u0000b"}]}')
+    assert "nested" in node.refusal("set_global_parameter", "deep", "[" * 2045 + "]" * 2045)
+    export = node.ctl("export_definitions")
+    assert '{"name":"p","value":"a\\u0000b"}' in export
+    node.ctl("import_definitions", input=export)
 
 
 def test_suspended_listeners_keep_their_clients(node, connect):
@@ -159,7 +167,7 @@ def test_checks_see_other_nodes_alarms_and_quorums_at_risk(trio, connect):
 def test_a_report_covers_every_virtual_host_and_holds_no_secret(lab, connect):
     node = lab.node({"default_pass": "guest", "ssl_options.password": "sesame"})
     node.add_vhost("v")
-    node.ctl("set_parameter", "shovel", "s", '{"src-uri": "amqp://a:sesame@b"}')
+    node.ctl("set_parameter", "plug-in", "s", '{"src-uri": "amqp://a:sesame@b"}')
     declare(connect(node, "v"), name="orders")
     report = node.ctl("report")
     assert ("Majority: yes" in report, "\norders\tclassic\trunning" in report, "sesame" in report) == (True, True, False)
