@@ -68,6 +68,8 @@ static void start(struct task *task)
     if (!operation_check(operation, request->order.arguments, &error) || !state_allows(request, &error) ||
         !referents_exist(request, &error))
         request_fail(request, &error);
+    else if (request->order.local && operation->run_local)
+        operation->run_local(request);
     else if (request->order.local)
         request_answer(request, operation->local ? operation->local(request) : json_array());
     else if (operation->build)
@@ -233,6 +235,7 @@ void admin_free(struct admin *admin)
     admin_interrupt(admin);
     admin->node->hooks = (struct node_hooks){0};
     worker_free(admin->worker);
+    pulse_deinit(&admin->pulse);
     json_decref(admin->definitions);
     free(admin);
 }

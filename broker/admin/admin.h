@@ -20,8 +20,6 @@ struct admin_answer {
     json_t *warnings;          /* An array of texts. */
 };
 
-enum { ADMIN_BRIEF_PATIENCE_MS = 120 };
-
 struct admin_order {
     const struct operation *operation;
     json_t *arguments;   /* Shared, and given its defaults. */
@@ -30,8 +28,7 @@ struct admin_order {
     void (*done)(void *owner, const struct admin_answer *answer);
     void *owner;
     const char *actor; /* Who asks, for the log: "user 'ann' from 10.0.0.5". Copied. NULL logs nothing. */
-    /* If not zero, the longest wait for a member that does not answer. Once one has not, later waits are brief. */
-    uint64_t patience_ms;
+    bool prompt;       /* A member that has fallen silent is not waited for. All together cost it under a second. */
     /* Optional, for an operation with columns. It may be shown any of the rows, which it may change, instead of their
      * being in the result. Rows then come in no order, and may have more fields than were asked for. */
     void (*on_row)(void *owner, json_t *row);

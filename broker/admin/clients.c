@@ -5,13 +5,15 @@
 #include "broker/amqp/table.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
-enum { PATIENCE_MS = 5000 };
+enum { PATIENCE_MS = 5000, SESSIONS_PER_PASS = 100 };
 
 struct listing {
     const struct request *request;
     const char *node;
-    json_t *rows, *columns;
+    struct sessions_visitor visitor;
+    json_t *columns;
     json_t *connection; /* The row of the session that is being visited, or NULL if that is left out. */
 };
 
@@ -32,7 +34,7 @@ static void add_row(struct listing *listing, json_t *row)
     size_t index;
     json_array_foreach(listing->columns, index, column)
         json_object_set(kept, json_string_value(column), json_object_get(row, json_string_value(column)));
-    json_array_append_new(listing->rows, kept);
+    json_array_append_new(listing->request->result, kept);
     json_decref(row);
 }
 
@@ -128,29 +130,48 @@ static const char *own_name(const struct request *request)
     return settings_text(request->node->settings, "node.name");
 }
 
-static json_t *visit(const struct request *request, struct sessions_visitor visitor)
+static void release(void *state)
 {
-    struct listing listing = {request, own_name(request), json_array(),
-                              operation_columns(request->order.operation, request->order.arguments), NULL};
-    sessions_visit(request->broker->sessions, &visitor, &listing);
-    json_decref(listing.columns);
-    json_decref(listing.connection);
-    return listing.rows;
+    struct listing *listing = state;
+    json_decref(listing->columns);
+    json_decref(listing->connection);
+    free(listing);
 }
 
-static json_t *local_connections(struct request *request)
+static void visit_some(struct request *request)
 {
-    return visit(request, (struct sessions_visitor){.on_session = on_session});
+    struct listing *listing = request->state;
+    listing->visitor.after_id = sessions_visit(request->broker->sessions, &listing->visitor, listing);
+    if (listing->visitor.after_id)
+        request_yield(request, visit_some);
+    else
+        request_done(request);
 }
 
-static json_t *local_channels(struct request *request)
+static void visit(struct request *request, struct sessions_visitor visitor)
 {
-    return visit(request, (struct sessions_visitor){.on_session = note_session, .on_channel = on_channel});
+    struct listing *listing = request->state = xmalloc(sizeof *listing);
+    *listing = (struct listing){request, own_name(request), visitor,
+                                operation_columns(request->order.operation, request->order.arguments), NULL};
+    listing->visitor.most = SESSIONS_PER_PASS;
+    request->release = release;
+    request->result = json_array();
+    visit_some(request);
 }
 
-static json_t *local_consumers(struct request *request)
+static void local_connections(struct request *request)
 {
-    return visit(request, (struct sessions_visitor){.on_session = note_session, .on_consumer = on_consumer});
+    visit(request, (struct sessions_visitor){.on_session = on_session});
+}
+
+static void local_channels(struct request *request)
+{
+    visit(request, (struct sessions_visitor){.on_session = note_session, .on_channel = on_channel});
+}
+
+static void local_consumers(struct request *request)
+{
+    visit(request, (struct sessions_visitor){.on_session = note_session, .on_consumer = on_consumer});
 }
 
 static void answer_rows(struct request *request)
@@ -209,7 +230,7 @@ const struct operation client_operations[] = {
      "Lists the connections of every node",
      {OPTION("connection", NAME), OPTION("user", NAME), COLUMNS},
      .run = list_everywhere,
-     .local = local_connections,
+     .run_local = local_connections,
      .columns = "user peer_host peer_port state",
      .more_columns = "pid name node vhost channels connected_at host port protocol auth_mechanism frame_max "
                      "channel_max timeout client_properties recv_oct send_oct ssl ssl_protocol ssl_cipher "
@@ -219,7 +240,7 @@ const struct operation client_operations[] = {
      "Lists the channels of every node",
      {OPTION("connection", NAME), COLUMNS},
      .run = list_everywhere,
-     .local = local_channels,
+     .run_local = local_channels,
      .columns = "pid user consumer_count messages_unacknowledged",
      .more_columns = "connection name number node vhost transactional confirm messages_unconfirmed "
                      "messages_uncommitted acks_uncommitted prefetch_count global_prefetch_count state "
@@ -229,7 +250,7 @@ const struct operation client_operations[] = {
      "Lists the consumers of a virtual host",
      {IN_VHOST, GLOBAL, OPTION("queue", NAME), OPTION("connection", NAME), COLUMNS},
      .run = list_everywhere,
-     .local = local_consumers,
+     .run_local = local_consumers,
      .columns = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments",
      .more_columns = "exclusive vhost activity_status channel_details",
      .banner = "Listing consumers in vhost {vhost}"},

@@ -3,6 +3,7 @@
 #include "broker/admin/parameters.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
+#include "broker/admin/walk.h"
 #include "broker/auth/document.h"
 #include "broker/node/version.h"
 #include "broker/store/tables.h"
@@ -59,19 +60,48 @@ static void export_rules(const struct request *request, json_t *all)
         add_row(request, policies, row_of_policy(policy));
 }
 
-/* Leaves out exclusive queues with their bindings, and the exchanges that every virtual host has. */
-static void export_topology(const struct request *request, json_t *all)
+static void note_queue(struct buf *notes, const struct handle *queue)
+{
+    const struct queue_spec *spec = handle_spec(queue);
+    buf_shortstr(notes, slice_from(handle_type(queue)->name));
+    buf_shortstr(notes, spec->vhost);
+    buf_shortstr(notes, spec->name);
+    buf_longstr(notes, spec->arguments);
+    buf_u8(notes, spec->durable);
+    buf_u8(notes, spec->auto_delete);
+}
+
+/* A note starts with a queue's type, which is empty for a binding. */
+static void export_noted(struct request *request, struct cursor *notes)
+{
+    struct slice type = cursor_shortstr(notes);
+    if (!type.size) {
+        struct binding_spec binding = walk_get_binding(notes);
+        add_row(request, json_object_get(request->result, "bindings"), row_of_binding(&binding));
+        return;
+    }
+    struct queue_spec spec = {.vhost = cursor_shortstr(notes)};
+    spec.name = cursor_shortstr(notes);
+    spec.arguments = cursor_longstr(notes);
+    spec.durable = cursor_u8(notes);
+    spec.auto_delete = cursor_u8(notes);
+    json_t *row = row_of_queue(&spec);
+    json_object_set_new(row, "type", text_to_json(type));
+    add_row(request, json_object_get(request->result, "queues"), row);
+}
+
+/* Leaves out exclusive queues with their bindings, and the exchanges that every virtual host has. Queues and bindings,
+ * which may be many, are only noted. */
+static void export_topology(const struct request *request, json_t *all, struct buf *notes)
 {
     const struct broker *broker = request->broker;
-    json_t *queues = section(all, "queues"), *exchanges = section(all, "exchanges");
-    json_t *bindings = section(all, "bindings");
+    section(all, "queues");
+    json_t *exchanges = section(all, "exchanges");
+    section(all, "bindings");
     size_t position = 0;
     for (const struct handle *queue; (queue = queues_next(broker->queues, &position));) {
-        if (handle_spec(queue)->owner)
-            continue;
-        json_t *row = row_of_queue(handle_spec(queue));
-        json_object_set_new(row, "type", json_string(handle_type(queue)->name));
-        add_row(request, queues, row);
+        if (!handle_spec(queue)->owner)
+            note_queue(notes, queue);
     }
     position = 0;
     for (const struct exchange *exchange; (exchange = exchange_next(broker->router, &position));) {
@@ -83,8 +113,10 @@ static void export_topology(const struct request *request, json_t *all)
     for (const struct binding_spec *spec; (spec = binding_next(broker->router, &position));) {
         const struct handle *queue =
             spec->to_exchange ? NULL : queues_find(broker->queues, spec->vhost, spec->destination);
-        if (!queue || !handle_spec(queue)->owner)
-            add_row(request, bindings, row_of_binding(spec));
+        if (queue && handle_spec(queue)->owner)
+            continue;
+        buf_shortstr(notes, SLICE(""));
+        walk_put_binding(notes, spec);
     }
 }
 
@@ -100,8 +132,9 @@ static void export_definitions(struct request *request)
                                          "topic_permissions", documents(db, TABLE_TOPIC_PERMISSIONS),
                                          "global_parameters", parameters_global_rows(broker, db)));
     export_rules(request, all);
-    export_topology(request, all);
-    request_answer(request, all);
+    export_topology(request, all, walk_begin(request));
+    request->result = all;
+    walk_read(request, export_noted, request_done);
 }
 
 static int compare_lines(const void *a, const void *b)

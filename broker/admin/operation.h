@@ -73,6 +73,7 @@ struct operation {
     operation_step *run;
     /* For request_gather: this node's share of the answer, as a new array. */
     json_t *(*local)(struct request *request);
+    operation_step *run_local; /* Or the steps to it, if it is long. */
 
     /* For a list of rows: the columns by default, and the others. Each is names joined by spaces. */
     const char *columns, *more_columns;

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { PROGRESS_PATIENCE_MS = 2000, CELLS_PER_PASS = 2000 };
+enum { PROGRESS_PATIENCE_MS = 2000, CELLS_PER_PASS = 2000, QUEUES_PER_RATING = 1000 };
 
 /* What the columns of one row are made from. */
 struct view {
@@ -228,6 +228,23 @@ static bool wants_column(const struct request *request, enum column first, enum 
     return false;
 }
 
+static void add_rows(struct request *request);
+
+/* The members are asked about one batch of queues at a time, so that none of them is held up. */
+static void rate_batch(struct request *request)
+{
+    struct survey *survey = request->state;
+    uint64_t identities[QUEUES_PER_RATING];
+    size_t count = min_u64(survey->count - survey->reported, QUEUES_PER_RATING);
+    for (size_t i = 0; i < count; i++)
+        identities[i] = handle_identity(survey->probes[survey->reported + i].queue);
+    survey->batch_end = survey->reported + count;
+    if (count && wants_column(request, COLUMN_RATE, COLUMN_RATE))
+        rates_gather(request, (struct rates_query){.queues = identities, .queue_count = count}, add_rows);
+    else
+        request_yield(request, add_rows);
+}
+
 static void add_rows(struct request *request)
 {
     struct survey *survey = request->state;
@@ -237,7 +254,7 @@ static void add_rows(struct request *request)
     enum column *columns = xcalloc(width, sizeof *columns);
     for (size_t j = 0; j < width; j++)
         columns[j] = column_named(json_array_get(names, j));
-    for (size_t cells = 0; cells < CELLS_PER_PASS && survey->reported < survey->count; cells += width + 1) {
+    for (size_t cells = 0; cells < CELLS_PER_PASS && survey->reported < survey->batch_end; cells += width + 1) {
         const struct probe *probe = &survey->probes[survey->reported++];
         if (handle_deleted(probe->queue))
             continue;
@@ -254,8 +271,10 @@ static void add_rows(struct request *request)
         request_add_row(request, row);
     }
     free(columns);
-    if (survey->reported < survey->count)
+    if (survey->reported < survey->batch_end)
         request_yield(request, add_rows);
+    else if (survey->reported < survey->count)
+        rate_batch(request);
     else
         request_done(request);
 }
@@ -268,11 +287,14 @@ static void start_rows(struct request *request)
     json_object_set_new(request->notes, "progress", progress);
     json_decref(request->result);
     request->result = json_array();
-    add_rows(request);
+    rate_batch(request);
 }
 
 static void ask_progress(struct request *request)
 {
+    const struct survey *survey = request->state;
+    if (survey->waiting)
+        request_warn(request, "%zu queues did not answer in time, and have no counts", survey->waiting);
     if (wants_column(request, COLUMN_TO_SYNC, COLUMN_TO_SYNC) && json_object_get(request->notes, "catching up"))
         request_broadcast(request, "list_queues",
                           request_flag(request, "global")
@@ -281,20 +303,6 @@ static void ask_progress(struct request *request)
                           PROGRESS_PATIENCE_MS, start_rows);
     else
         start_rows(request);
-}
-
-static void ask_rates(struct request *request)
-{
-    const struct survey *survey = request->state;
-    if (survey->waiting)
-        request_warn(request, "%zu queues did not answer in time, and have no counts", survey->waiting);
-    if (survey->count && wants_column(request, COLUMN_RATE, COLUMN_RATE))
-        rates_gather(request,
-                     (struct rates_query){.subjects = RATES_QUEUES,
-                                          .only = survey->count == 1 ? handle_identity(survey->probes[0].queue) : 0},
-                     ask_progress);
-    else
-        ask_progress(request);
 }
 
 static bool listed(const struct request *request, const struct handle *queue)
@@ -341,9 +349,9 @@ static void list_queues(struct request *request)
     bool counting = wants_column(request, COLUMN_MESSAGES, COLUMN_STATE);
     if (request_argument(request, "only"))
         survey_take_named(request, json_object_get(request_argument(request, "only"), "queues"), listed, counting,
-                          ask_rates);
+                          ask_progress);
     else
-        survey_take(request, listed, counting, ask_rates);
+        survey_take(request, listed, counting, ask_progress);
 }
 
 static void on_removed(struct handle_call *call, const struct handle_reply *reply)

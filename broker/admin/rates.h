@@ -8,7 +8,7 @@
 #include "broker/stats/meter.h"
 
 /* RATES_TOTALS is for the overview, the nodes and the virtual hosts. */
-enum rates_subject { RATES_TOTALS = 1, RATES_QUEUES = 2, RATES_EXCHANGES = 4 };
+enum rates_subject { RATES_TOTALS = 1, RATES_EXCHANGES = 2 };
 
 /* A chart has a sample every step_s, back to age_s ago. Zeros ask for none. */
 struct rates_chart {
@@ -17,11 +17,13 @@ struct rates_chart {
 
 struct rates_query {
     unsigned subjects;
-    uint64_t only;                     /* The identity of the one queue or exchange that is wanted, or zero. */
+    uint64_t only;          /* The identity of the one exchange that is wanted, or zero. */
+    const uint64_t *queues; /* The identities of the queues that are wanted. */
+    size_t queue_count;
     struct rates_chart lengths, rates; /* For the overview. */
 };
 
-/* A step: asks every node, and waits half a second at most. It leaves the request's result and state alone. */
+/* A step: asks every node. It leaves the request's result and state alone. */
 void rates_gather(struct request *request, struct rates_query query, operation_step *next);
 
 /* After that step, each of these adds fields to a row. A field X comes with X_details, which has its rate. */

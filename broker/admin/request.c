@@ -68,13 +68,6 @@ bool request_wants(const struct request *request, const char *columns)
     return any;
 }
 
-uint64_t request_patience(const struct request *request, uint64_t usual_ms)
-{
-    if (!request->order.patience_ms)
-        return usual_ms;
-    return min_u64(usual_ms, json_array_size(request->warnings) ? ADMIN_BRIEF_PATIENCE_MS : request->order.patience_ms);
-}
-
 void request_add_row(struct request *request, json_t *row)
 {
     if (request->order.on_row)
@@ -121,8 +114,9 @@ static void finish(struct request *request, const struct error *error)
     cluster_abandon(&request->cluster_op);
     handle_abandon(&request->queue_call);
     login_abandon(&request->login);
-    if (request->hashing)
-        request->hashing->request = NULL;
+    if (request->job_owner)
+        *request->job_owner = NULL;
+    buf_deinit(&request->replies);
     if (request->release)
         request->release(request->state);
     if (error && request->undo)
@@ -311,49 +305,6 @@ void request_await(struct request *request, bool (*condition)(struct request *re
     on_poll(&request->poll);
 }
 
-static void on_share(struct rpc_gather *gather, uint64_t node, const struct error *error, struct slice reply)
-{
-    struct request *request = CONTAINER_OF(gather, struct request, gather);
-    struct admin_answer answer = {.error = error};
-    struct error room;
-    json_t *envelope = error ? NULL : envelope_read_answer(reply, &answer, &room);
-    const struct member *member = cluster_member(request->node->cluster, node);
-    if (!answer.error)
-        json_array_extend(request->result, answer.result);
-    else if (member && member->session)
-        request_warn(request, "%s did not answer: %s", member->name, answer.error->text);
-    json_decref(envelope);
-}
-
-static void on_gathered(struct rpc_gather *gather)
-{
-    struct request *request = CONTAINER_OF(gather, struct request, gather);
-    request->next(request);
-}
-
-void request_gather(struct request *request, uint64_t patience_ms, operation_step *next)
-{
-    request_broadcast(request, request->order.operation->name, json_incref(request->order.arguments), patience_ms,
-                      next);
-}
-
-void request_broadcast(struct request *request, const char *operation, json_t *arguments, uint64_t patience_ms,
-                       operation_step *next)
-{
-    struct buf body = {0};
-    envelope_put_order(&(struct admin_order){operation_find(operation), arguments,
-                                             .timeout_ms = request->order.timeout_ms, .local = true},
-                       &body);
-    json_decref(arguments);
-    json_decref(request->result);
-    request->result = json_array();
-    request->next = next;
-    request->gather = (struct rpc_gather){.on_reply = on_share, .done = on_gathered};
-    rpc_send_all(request->node->cluster, RPC_ADMIN, buf_slice(&body), request_patience(request, patience_ms),
-                 &request->gather);
-    buf_deinit(&body);
-}
-
 static void on_forwarded(struct rpc_call *call, const struct error *error, struct slice reply)
 {
     struct request *request = CONTAINER_OF(call, struct request, forward);
@@ -433,7 +384,7 @@ static void on_hashed(struct job *job)
     struct hashing *hashing = CONTAINER_OF(job, struct hashing, job);
     struct request *request = hashing->request;
     if (request) {
-        request->hashing = NULL;
+        request->job_owner = NULL;
         json_object_set(request->notes, "users", hashing->users);
         request->next(request);
     }
@@ -444,14 +395,15 @@ static void on_hashed(struct job *job)
 void request_hash_passwords(struct request *request, json_t *users, operation_step *next)
 {
     request->next = next;
-    request->hashing = xmalloc(sizeof *request->hashing);
-    *request->hashing =
+    struct hashing *hashing = xmalloc(sizeof *hashing);
+    request->job_owner = &hashing->request;
+    *hashing =
         (struct hashing){{.work = hash_passwords, .done = on_hashed},
                          request,
                          json_deep_copy(users),
                          password_scheme_named(settings_text(request->node->settings, "password_hashing_module"))};
     json_decref(users);
-    worker_submit(request->admin->worker, &request->hashing->job);
+    worker_submit(request->admin->worker, &hashing->job);
 }
 
 bool request_find_vhost(const struct request *request, struct slice name, struct error *error)

@@ -5,6 +5,7 @@
  * by the end of the broker. */
 #pragma once
 #include "broker/admin/admin.h"
+#include "broker/admin/pulse.h"
 #include "broker/node/node.h"
 #include "broker/queue/handle.h"
 #include "cluster/rpc.h"
@@ -16,6 +17,7 @@ struct admin {
     struct worker *worker;
     json_t *definitions; /* From load_definitions, or NULL. */
     struct timer provision_retry;
+    struct pulse pulse;
 };
 
 struct request {
@@ -56,7 +58,14 @@ struct request {
     struct cluster_op cluster_op;
     struct handle_call queue_call;
     struct login login;
-    struct hashing *hashing;
+    struct request **job_owner; /* Where a job on the worker keeps the request. Cleared when that ends. */
+    struct request_round {
+        uint64_t awaited[CLUSTER_MAX_MEMBERS];
+        size_t count;
+        void (*on_reply)(struct request *request, uint64_t node, struct slice reply);
+        operation_step *next;
+    } round;
+    struct buf replies;
     struct shares *shares; /* From rates_gather. */
 };
 
@@ -73,7 +82,7 @@ bool request_covers(const struct request *request, struct slice vhost);
 /* True if any of these columns, which are joined by spaces, is asked for. */
 bool request_wants(const struct request *request, const char *columns);
 
-/* How long to wait for other members, where the operation by itself would wait `usual_ms`. */
+/* How long to wait for queues to answer, where the operation by itself would wait `usual_ms`. Ask while waiting. */
 uint64_t request_patience(const struct request *request, uint64_t usual_ms);
 
 /* Takes a row of a list, for `result`, which is an array, or for the order's on_row. */
@@ -110,6 +119,9 @@ void request_yield(struct request *request, operation_step *next);
 /* Waits for the condition, but no longer than patience_ms unless that is zero. */
 void request_await(struct request *request, bool (*condition)(struct request *request), uint64_t patience_ms,
                    operation_step *next);
+/* Sends the body to every member, shows `take` the replies, and warns of the members that send none in time. */
+void request_ask_all(struct request *request, enum rpc_service service, struct slice body, uint64_t patience_ms,
+                     void (*take)(struct request *request, uint64_t node, struct slice reply), operation_step *next);
 /* Sets `result` to the joined shares (`local`) of the members that answer in time, and warns of the others. */
 void request_gather(struct request *request, uint64_t patience_ms, operation_step *next);
 /* As request_gather, with another operation. Takes the arguments. */

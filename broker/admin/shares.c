@@ -97,15 +97,6 @@ static void put_queue(struct handle *queue, struct buf *out)
     buf_close_length(out, opened_at);
 }
 
-static void put_queues(struct queues *queues, uint64_t only, struct buf *out)
-{
-    struct handle *queue;
-    if (only)
-        put_queue(queues_find_identity(queues, only), out);
-    for (size_t at = 0; !only && (queue = queues_next(queues, &at));)
-        put_queue(queue, out);
-}
-
 static void put_chart(struct stats *stats, enum chart_kind kind, struct cursor *query, struct buf *out)
 {
     struct key_room room;
@@ -133,13 +124,13 @@ static void on_query(void *owner, struct rpc_request *rpc, struct slice body)
         if (subjects & RATES_TOTALS) {
             stats_flush(node->broker->stats);
             put_totals(node, &out);
-            for (enum chart_kind kind = 0; kind < CHARTS; kind++)
-                put_chart(node->broker->stats, kind, &query, &out);
         }
+        for (enum chart_kind kind = 0; kind < CHARTS; kind++)
+            put_chart(node->broker->stats, kind, &query, &out);
         if (subjects & RATES_EXCHANGES)
             put_exchanges(node->broker, only, &out);
-        if (subjects & RATES_QUEUES)
-            put_queues(node->broker->queues, only, &out);
+        while (cursor_left(&query))
+            put_queue(queues_find_identity(node->broker->queues, cursor_u64(&query)), &out);
     }
     rpc_reply(rpc, buf_slice(&out));
     buf_deinit(&out);
@@ -169,15 +160,9 @@ static void add_charts(struct shares *shares, const struct share *share)
     }
 }
 
-/* A node that is down, slow or too old to have meters adds nothing. */
-static void on_share(struct rpc_gather *gather, uint64_t node, const struct error *error, struct slice reply)
+static void take_share(struct request *request, UNUSED uint64_t node, struct slice reply)
 {
-    struct request *request = CONTAINER_OF(gather, struct request, gather);
     struct shares *shares = request->shares;
-    if (error && error->code == RPC_TIMEOUT)
-        request_warn(request, "%s did not answer: %s", request_member_name(request, node), error->text);
-    if (error)
-        return;
     struct share *share = &shares->items[shares->count++];
     share->bytes = slice_copy(reply);
     for (struct cursor c = cursor_over(share->bytes); cursor_left(&c);) {
@@ -187,12 +172,6 @@ static void on_share(struct rpc_gather *gather, uint64_t node, const struct erro
             map_put(&share->values, key, (void *)(key.data + key.size));
     }
     add_charts(shares, share);
-}
-
-static void on_gathered(struct rpc_gather *gather)
-{
-    struct request *request = CONTAINER_OF(gather, struct request, gather);
-    request->next(request);
 }
 
 /* Points fall on whole steps of the wall clock, so that they stay put from one query to the next. */
@@ -221,10 +200,9 @@ void rates_gather(struct request *request, struct rates_query query, operation_s
     buf_u64(&body, query.only);
     ask_chart(query.lengths, wall_ms, &shares->charts[CHART_LENGTHS], &body);
     ask_chart(query.rates, wall_ms, &shares->charts[CHART_RATES], &body);
-    request->next = next;
-    request->gather = (struct rpc_gather){.on_reply = on_share, .done = on_gathered};
-    rpc_send_all(request->node->cluster, RPC_METERS, buf_slice(&body), request_patience(request, PATIENCE_MS),
-                 &request->gather);
+    for (size_t i = 0; i < query.queue_count; i++)
+        buf_u64(&body, query.queues[i]);
+    request_ask_all(request, RPC_METERS, buf_slice(&body), PATIENCE_MS, take_share, next);
     buf_deinit(&body);
 }
 

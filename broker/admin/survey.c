@@ -54,7 +54,8 @@ static void on_counts(struct handle_call *call, const struct handle_reply *reply
 static bool answered(struct request *request)
 {
     const struct survey *survey = request->state;
-    return !survey->waiting || survey->waiting < survey->awaited;
+    return survey->waiting < survey->awaited ||
+           loop_now_ms(request->node->loop) - survey->awaited_ms >= request_patience(request, PATIENCE_MS);
 }
 
 static void await_answers(struct request *request)
@@ -62,10 +63,11 @@ static void await_answers(struct request *request)
     struct survey *survey = request->state;
     bool stalled = survey->waiting == survey->awaited;
     survey->awaited = survey->waiting;
+    survey->awaited_ms = loop_now_ms(request->node->loop);
     if (!survey->waiting || stalled)
         survey->next(request);
     else
-        request_await(request, answered, request_patience(request, PATIENCE_MS), await_answers);
+        request_await(request, answered, 0, await_answers);
 }
 
 static void ask(struct survey *survey, struct probe *probe)

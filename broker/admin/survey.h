@@ -15,12 +15,13 @@ typedef bool survey_filter(const struct request *request, const struct handle *q
 struct survey {
     struct probe *probes; /* By virtual host and name. */
     size_t count, waiting;
-    size_t reported; /* For the user of the survey to keep its place. */
+    size_t reported, batch_end; /* For the user of the survey to keep its place. */
 
     survey_filter *filter;
     bool counting;
     size_t unfiltered, unheaped, unsorted;
-    size_t awaited; /* What `waiting` was when the present wait began. */
+    uint64_t awaited_ms; /* When the present wait began, */
+    size_t awaited;      /* and what `waiting` was then. */
     operation_step *next;
 };
 

@@ -1,75 +1,38 @@
-/* Listing exchanges and bindings. The router can be walked only within one pass of the loop, so a walk just copies
- * names, and the rows are made from those over as many passes as it takes. */
+/* Listing exchanges and bindings. */
 #include "broker/admin/rates.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/survey.h"
 #include "broker/admin/values.h"
+#include "broker/admin/walk.h"
 #include "common/map.h"
 
-#include <stdlib.h>
-
-enum { ROWS_PER_PASS = 200 };
-
-struct walk {
-    struct buf notes;
-    struct cursor unread;
-    json_t *(*row_of)(const struct request *request, struct cursor *notes); /* NULL for what has gone since. */
-};
-
-static void release(void *state)
+static void answer_rows(struct request *request)
 {
-    buf_deinit(&((struct walk *)state)->notes);
-    free(state);
+    request_answer_rows(request, json_incref(request->result));
 }
 
-static struct buf *begin(struct request *request, json_t *(*row_of)(const struct request *, struct cursor *))
-{
-    if (request->release)
-        request->release(request->state);
-    struct walk *walk = request->state = xmalloc(sizeof *walk);
-    *walk = (struct walk){.row_of = row_of};
-    request->release = release;
-    request->result = json_array();
-    return &walk->notes;
-}
-
-static void add_rows(struct request *request)
-{
-    struct walk *walk = request->state;
-    for (size_t i = 0; i < ROWS_PER_PASS && cursor_left(&walk->unread); i++) {
-        json_t *row = walk->row_of(request, &walk->unread);
-        if (row)
-            request_add_row(request, row);
-    }
-    if (cursor_left(&walk->unread))
-        request_yield(request, add_rows);
-    else
-        request_answer_rows(request, json_incref(request->result));
-}
-
-static void start_rows(struct request *request)
-{
-    struct walk *walk = request->state;
-    walk->unread = cursor_over(buf_slice(&walk->notes));
-    request_yield(request, add_rows);
-}
-
-static json_t *exchange_row(const struct request *request, struct cursor *notes)
+static void add_exchange(struct request *request, struct cursor *notes)
 {
     struct slice vhost = cursor_shortstr(notes), name = cursor_shortstr(notes);
     bool counted = cursor_u8(notes);
     uint64_t delayed = cursor_u64(notes);
     const struct exchange *exchange = exchange_find(request->broker->router, vhost, name);
     if (!exchange)
-        return NULL;
+        return;
     const struct policy_spec *policy = policy_of_exchange(request->broker->router, vhost, name);
     json_t *row = row_of_exchange(exchange_spec(exchange));
     json_object_set_new(row, "policy", text_to_json(policy ? policy->name : SLICE("")));
     if (exchange_spec_delayed(exchange_spec(exchange)))
         json_object_set_new(row, "messages_delayed", counted ? value_count(delayed) : json_null());
-    if (request_wants(request, "message_stats"))
+    if (request->shares)
         rates_of_exchange(request, exchange, row);
-    return row;
+    request_add_row(request, row);
+}
+
+static void add_exchanges(struct request *request)
+{
+    request->result = json_array();
+    walk_read(request, add_exchange, answer_rows);
 }
 
 static bool listed(const struct request *request, struct slice vhost, struct slice exchange)
@@ -106,11 +69,11 @@ static void note_exchanges(struct request *request)
         identity = count++ ? 0 : exchange_identity(exchange);
     }
     idmap_deinit(&probes);
-    *begin(request, exchange_row) = notes;
+    *walk_begin(request) = notes;
     if (request_wants(request, "message_stats"))
-        rates_gather(request, (struct rates_query){.subjects = RATES_EXCHANGES, .only = identity}, start_rows);
+        rates_gather(request, (struct rates_query){.subjects = RATES_EXCHANGES, .only = identity}, add_exchanges);
     else
-        start_rows(request);
+        add_exchanges(request);
 }
 
 static void list_exchanges(struct request *request)
@@ -132,23 +95,11 @@ static void note_binding(const struct request *request, const struct binding_spe
         !request_admits(request, "source", spec->source) || !request_covers(request, spec->vhost) ||
         !request_admits(request, "destination_type", slice_from(destination_kind(spec))))
         return;
-    buf_shortstr(notes, spec->vhost);
-    buf_shortstr(notes, spec->source);
-    buf_shortstr(notes, spec->destination);
-    buf_shortstr(notes, spec->key);
-    buf_longstr(notes, spec->arguments);
-    buf_u8(notes, spec->to_exchange);
+    walk_put_binding(notes, spec);
 }
 
-static json_t *binding_row(UNUSED const struct request *request, struct cursor *notes)
+static json_t *binding_row(struct binding_spec spec)
 {
-    struct binding_spec spec;
-    spec.vhost = cursor_shortstr(notes);
-    spec.source = cursor_shortstr(notes);
-    spec.destination = cursor_shortstr(notes);
-    spec.key = cursor_shortstr(notes);
-    spec.arguments = cursor_longstr(notes);
-    spec.to_exchange = cursor_u8(notes);
     return json_pack("{so so ss so ss so so so}", "vhost", text_to_json(spec.vhost), "source_name",
                      text_to_json(spec.source), "source_kind", "exchange", "destination_name",
                      text_to_json(spec.destination), "destination_kind", destination_kind(&spec), "routing_key",
@@ -156,17 +107,23 @@ static json_t *binding_row(UNUSED const struct request *request, struct cursor *
                      row_of_digest(&spec));
 }
 
+static void add_binding(struct request *request, struct cursor *notes)
+{
+    request_add_row(request, binding_row(walk_get_binding(notes)));
+}
+
 static void note_bindings(struct request *request)
 {
     size_t position = 0;
     for (const struct binding_spec *spec; (spec = binding_next(request->broker->router, &position));)
-        note_binding(request, spec, &((struct walk *)request->state)->notes);
-    start_rows(request);
+        note_binding(request, spec, walk_notes(request));
+    request->result = json_array();
+    walk_read(request, add_binding, answer_rows);
 }
 
 static void list_bindings(struct request *request)
 {
-    struct buf *notes = begin(request, binding_row);
+    struct buf *notes = walk_begin(request);
     size_t position = 0;
     for (const struct handle *queue; (queue = queues_next(request->broker->queues, &position));) {
         const struct queue_spec *spec = handle_spec(queue);

@@ -10,8 +10,6 @@
 
 enum {
     OPERATION_TIMEOUT_MS = 30000,
-    /* For another node to answer. With the brief waits that may follow, it comes to under a second. */
-    PATIENCE_MS = 600,
     STARTUP_PATIENCE_MS = 1000,
     STARTUP_POLL_MS = 10,
     MAX_ANONYMOUS_BODY_BYTES = 16 * 1024,
@@ -191,10 +189,8 @@ static bool keep_answer(struct api_call *call, const struct admin_answer *answer
         report(call, answer->error);
         return false;
     }
-    for (size_t i = 0; i < json_array_size(answer->warnings) && i < CLUSTER_MAX_MEMBERS; i++) {
+    for (size_t i = 0; i < json_array_size(answer->warnings) && i < CLUSTER_MAX_MEMBERS; i++)
         http_set_header(call->http, "X-Warren-Warning", json_string_value(json_array_get(answer->warnings, i)));
-        call->warned = true;
-    }
     drop_result(call);
     call->result = json_incref(answer->result);
     return true;
@@ -214,7 +210,7 @@ static void order(struct api_call *call, const char *operation, struct admin_ord
     order.operation = operation_find(operation);
     order.arguments = fields_to_arguments(call->fields, order.operation);
     order.timeout_ms = order.operation->pace == PACE_QUICK ? OPERATION_TIMEOUT_MS : 0;
-    order.patience_ms = call->warned ? ADMIN_BRIEF_PATIENCE_MS : PATIENCE_MS;
+    order.prompt = true;
     order.actor = call->user ? actor.text : NULL;
     order.owner = call;
     if (operation_parameter(order.operation, SLICE("columns")))

@@ -37,7 +37,7 @@ struct api_call {
     struct job job;
     struct buf text;
     struct error error;
-    bool failed, existed, warned, withheld;
+    bool failed, existed, withheld;
     json_t *vhosts; /* The names whose rows the caller sees, as keys. NULL for all. */
     bool own_rows;
 };

@@ -190,11 +190,12 @@ static const char *state_of(const struct session *session)
     return session->throttled ? "flow" : "running";
 }
 
-void sessions_visit(const struct sessions *sessions, const struct sessions_visitor *visitor, void *owner)
+uint64_t sessions_visit(const struct sessions *sessions, const struct sessions_visitor *visitor, void *owner)
 {
+    size_t shown = 0;
     list_each(link, &sessions->alive) {
         const struct session *session = CONTAINER_OF(link, struct session, link);
-        if (!session->open || session->hidden)
+        if (session->id <= visitor->after_id || !session->open || session->hidden)
             continue;
         struct session_info info = {
             .id = session->id,
@@ -211,5 +212,8 @@ void sessions_visit(const struct sessions *sessions, const struct sessions_visit
             visitor->on_session(owner, &info);
         list_each(channel, &session->channels)
             visit_channel(CONTAINER_OF(channel, struct channel, link), &info, visitor, owner);
+        if (++shown == visitor->most)
+            return session->id;
     }
+    return 0;
 }

@@ -59,10 +59,13 @@ struct sessions_visitor {
     void (*on_session)(void *owner, const struct session_info *info);
     void (*on_channel)(void *owner, const struct channel_info *info);
     void (*on_consumer)(void *owner, const struct consumer_info *info);
+    /* For a visit in parts: the last session of the part before, and how many to show. Zero means all. */
+    uint64_t after_id;
+    size_t most;
 };
 
-/* Shows this node's open sessions, oldest first, except hidden ones. */
-void sessions_visit(const struct sessions *sessions, const struct sessions_visitor *visitor, void *owner);
+/* Shows this node's open sessions, oldest first, except hidden ones. Returns the next part's after_id, or zero. */
+uint64_t sessions_visit(const struct sessions *sessions, const struct sessions_visitor *visitor, void *owner);
 size_t sessions_count(const struct sessions *sessions);
 
 /* Adds the front end's own columns, such as peer_host and frame_max, to a JSON object. */
