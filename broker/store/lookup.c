@@ -9,8 +9,9 @@ enum {
     RUN_BYTES = 1 << 20,
     RUN_MESSAGE_BYTES = 128 << 20, /* Bounds what an index reads back after a restart. */
     ENTRY_COST_BYTES = 256,
-    MAX_BUFFERED_BYTES = 4 << 20, /* These two are for all indexes together. */
-    MAX_WRITING_BYTES = 4 << 20,
+    MAX_WRITING_BYTES = 5 << 20, /* These two are for all indexes together. */
+    MAX_BUFFERED_BYTES = 4 << 20,
+    BUFFERED_BYTES_EACH = 4 << 10, /* And this much more for each, or thousands of them would write tiny runs. */
     BUILD_ENTRIES_PER_PASS = 8192,
     TICK_MS = 1000,
 };
@@ -105,6 +106,7 @@ void lookup_close(struct lookup *lookup)
     discard_buffer(lookup);
     ranges_deinit(&lookup->missing);
     task_cancel(&lookup->build);
+    lookup->all->started_count -= list_linked(&lookup->started_link);
     list_remove(&lookup->started_link);
     list_remove(&lookup->stalled_link);
     slice_free(lookup->scheme);
@@ -148,6 +150,7 @@ void lookup_start(struct backlog *backlog, lookup_scanner *scanner, struct slice
     lookup->scanner = scanner;
     lookup->scheme = slice_copy(scheme);
     list_push(&lookup->all->started, &lookup->started_link);
+    lookup->all->started_count++;
     if (!timer_pending(&lookup->all->tick))
         timer_start(backlog->store->loop, &lookup->all->tick, TICK_MS, tick);
     runs_load(lookup);
@@ -213,7 +216,7 @@ static inline bool make_room(struct lookup *lookup)
     struct lookups *all = lookup->all;
     for (;;) {
         bool full = lookup->postings.size >= RUN_BYTES || lookup->buffered_message_bytes >= RUN_MESSAGE_BYTES;
-        if (LIKELY(!full && all->buffered_bytes < MAX_BUFFERED_BYTES))
+        if (LIKELY(!full && all->buffered_bytes < MAX_BUFFERED_BYTES + all->started_count * BUFFERED_BYTES_EACH))
             return true;
         if (all->resting || all->writing_bytes >= MAX_WRITING_BYTES)
             return false;

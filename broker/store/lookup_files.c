@@ -7,7 +7,8 @@
 enum {
     TIER_BITS = 3, /* A tier's runs differ in size by less than the width of a merge. */
     TIERS = 64 / TIER_BITS + 1,
-    MAX_MERGES = 3, /* At once, so that a long one does not let small runs pile up. */
+    WRITE_COST_BYTES = 64 << 10, /* Keeps searches from waiting behind hundreds of small writes. */
+    MAX_MERGES = 3,              /* At once, so that a long one does not let small runs pile up. */
 };
 
 /* A job on one file. The worker has only these fields. */
@@ -186,7 +187,7 @@ static void on_written(struct job *job)
 {
     struct errand *errand = errand_of(job);
     struct lookup *lookup = errand->lookup;
-    lookup->all->writing_bytes -= DISK_BLOCK + errand->postings.size;
+    lookup->all->writing_bytes -= WRITE_COST_BYTES + errand->postings.size;
     note_write(lookup->all, errand->status);
     if (errand->status)
         lose(lookup, errand->file.serial);
@@ -202,7 +203,7 @@ void runs_write(struct lookup *lookup, struct buf postings, const struct ranges 
     errand->postings = postings;
     ranges_difference(ids, &(struct ranges){0}, &errand->ids);
     run_new(lookup, &file, ids);
-    lookup->all->writing_bytes += DISK_BLOCK + postings.size;
+    lookup->all->writing_bytes += WRITE_COST_BYTES + postings.size;
     lookup_submit(lookup, &errand->job);
 }
 

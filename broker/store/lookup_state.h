@@ -38,7 +38,7 @@ struct lookups {
     struct list started;
     struct list buffers; /* Those with postings in memory, for the longest time first. */
     struct list stalled; /* Those that wait for room to go on building. */
-    size_t buffered_bytes, writing_bytes;
+    size_t started_count, buffered_bytes, writing_bytes;
     unsigned merges;
     bool failing; /* The last write failed, and that was logged. */
     bool resting; /* Nothing is written until the next tick. */
