@@ -7,6 +7,7 @@
 
 /* While the disk takes nothing, delivery counts beyond this wait for a checkpoint instead of piling up. */
 enum { MAX_WAITING_RECORD_BYTES = 8 << 20 };
+enum { PICK_AHEAD_BYTES = 16 << 10 };
 
 static struct slice key_bytes(const struct backlog_key *key)
 {
@@ -272,7 +273,7 @@ enum entry_read backlog_pick(struct backlog *backlog, uint64_t id, struct entry 
     if (slot && slot->message)
         slot->flags &= ~(uint32_t)SLOT_TRIGGER;
     else
-        backlog->ahead_bytes = 0;
+        backlog->ahead_bytes = PICK_AHEAD_BYTES;
     return backlog_read(backlog, id, out);
 }
 

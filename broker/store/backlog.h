@@ -46,7 +46,7 @@ uint64_t backlog_add(struct backlog *backlog, const struct entry *entry);
 MUST_USE enum entry_read backlog_peek(struct backlog *backlog, struct entry *out);
 /* Any live entry. */
 MUST_USE enum entry_read backlog_read(struct backlog *backlog, uint64_t id, struct entry *out);
-/* As backlog_read, for a reader that jumps about: it does not read ahead. */
+/* As backlog_read, for a reader that jumps about: it reads ahead only what costs next to nothing. */
 MUST_USE enum entry_read backlog_pick(struct backlog *backlog, uint64_t id, struct entry *out);
 
 /* An entry's id, deadline and weight, without reading its message. */
