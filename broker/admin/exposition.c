@@ -2,6 +2,7 @@
 #include "broker/admin/scrape.h"
 #include "broker/admin/values.h"
 #include "broker/node/version.h"
+#include "broker/stats/stats.h"
 #include "common/utf8.h"
 
 #include <inttypes.h>
@@ -45,9 +46,16 @@ static bool ends_with(const char *text, const char *ending)
     return size >= ending_size && strcmp(text + size - ending_size, ending) == 0;
 }
 
-static const char *infix(const struct scrape *scrape)
+struct family_name {
+    char text[96];
+};
+
+static struct family_name name_of(const struct scrape *scrape, const struct family *family)
 {
-    return scrape->detail == SCRAPE_DETAILED ? "_detailed_" : "_";
+    struct family_name name;
+    (void)snprintf(name.text, sizeof name.text, "%s_%s%s", family->prefix,
+                   scrape->detail == SCRAPE_DETAILED ? "detailed_" : "", family->name);
+    return name;
 }
 
 static void put_head(struct buf *out, const char *name, const char *type, const char *help)
@@ -105,8 +113,8 @@ static bool put_table(struct scrape *scrape, struct slice name, bool in_ms, stru
 static bool put_family(struct scrape *scrape, struct buf *out)
 {
     const struct family *family = scrape->family;
-    char name[128];
-    (void)snprintf(name, sizeof name, "%s%s%s", family->prefix, infix(scrape), family->name);
+    const struct family_name room = name_of(scrape, family);
+    const char *name = room.text;
     bool in_ms = ends_with(name, "_seconds");
     if (family->help && !scrape->written_bytes)
         put_head(out, name, ends_with(name, "_total") ? "counter" : "gauge", family->help);
@@ -159,19 +167,23 @@ static void put_identity(const struct request *request, struct buf *out)
     buf_put(out, SLICE("rabbitmq_build_info{product_name=\"Warren\",rabbitmq_version=\"" WARREN_VERSION "\"} 1\n"));
 }
 
-static void put_syncs(const struct scrape *scrape, const struct latencies *syncs, struct buf *out)
+/* `unit` is how many of the buckets' units make one of the family's. */
+static void put_histogram(const struct scrape *scrape, const struct family *family, double unit,
+                          const struct buckets *buckets, struct buf *out)
 {
-    char name[64];
-    (void)snprintf(name, sizeof name, "warren%sstore_sync_seconds", infix(scrape));
-    put_head(out, name, "histogram", "Time to write and sync one batch of the message store");
+    if (!scrape_wants(scrape, family->groups))
+        return;
+    struct family_name name = name_of(scrape, family);
+    put_head(out, name.text, "histogram", family->help);
     uint64_t count = 0;
-    for (size_t i = 0; i < LATENCY_BUCKETS; i++) {
-        count += syncs->counts[i];
-        if (i + 1 < LATENCY_BUCKETS)
-            buf_printf(out, "%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, (double)latency_limit_us(i) / 1e6, count);
+    size_t at = 0;
+    for (; buckets->limits[at] != UINT64_MAX; at++) {
+        count += buckets->counts[at];
+        buf_printf(out, "%s_bucket{le=\"%.15g\"} %" PRIu64 "\n", name.text, (double)buckets->limits[at] / unit, count);
     }
-    buf_printf(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n%s_sum %.6f\n%s_count %" PRIu64 "\n", name, count, name,
-               (double)syncs->total_us / 1e6, name, count);
+    count += buckets->counts[at];
+    buf_printf(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n%s_sum %.15g\n%s_count %" PRIu64 "\n", name.text, count,
+               name.text, (double)buckets->sum / unit, name.text, count);
 }
 
 void exposition_start(struct request *request)
@@ -180,8 +192,8 @@ void exposition_start(struct request *request)
     struct buf text = {0};
     request->result = json_array();
     put_identity(request, &text);
-    if (scrape_wants(scrape, "node_persister_metrics"))
-        put_syncs(scrape, store_status(request->node->store).syncs, &text);
+    put_histogram(scrape, &sync_family, 1e6, store_status(request->node->store).syncs, &text);
+    put_histogram(scrape, &size_family, 1, stats_body_sizes(request->broker->stats), &text);
     add_text(request, &text);
     scrape->family = families_all();
     put_families(request);

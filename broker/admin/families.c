@@ -169,6 +169,10 @@ static const struct family families[] = {
     {0},
 };
 
+const struct family sync_family = {WARREN, "store_sync_seconds", 0, "Time to write and sync one batch of messages",
+                                   NODE("node_persister_metrics")};
+const struct family size_family = {RABBIT, "message_size_bytes", 0, "Bodies of published messages", NODE("")};
+
 const struct family *families_all(void)
 {
     return families;

@@ -69,3 +69,5 @@ struct family {
 
 /* Ends with an unnamed one. */
 const struct family *families_all(void);
+/* The histograms, which have no measure. */
+extern const struct family sync_family, size_family;

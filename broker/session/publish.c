@@ -26,6 +26,7 @@ void publish_dispatch(struct channel *channel, const struct destinations *to, st
 {
     uint64_t token = receipts_open(channel, flags);
     meter_add(&channel->meter, STAT_PUBLISH, 1);
+    buckets_add(stats_body_sizes(channel->sessions->options.stats), message->body.size);
     for (size_t i = 0; i < to->count; i++) {
         meter_add(handle_meter(to->queues[i]), STAT_PUBLISH, 1);
         receipts_note(channel, token, blob,

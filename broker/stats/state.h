@@ -22,6 +22,7 @@ struct stats {
     struct map vhosts;
     struct idmap exchanges;
     struct ring history;
+    struct buckets body_sizes;
     struct mnesia_subscriber vhost_subscriber, exchange_subscriber;
 };
 

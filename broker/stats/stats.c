@@ -59,9 +59,12 @@ static void on_exchange(struct mnesia_subscriber *subscriber, const struct mnesi
 
 struct stats *stats_new(struct loop *loop, struct mnesia *db, uint64_t interval_ms)
 {
+    static const uint64_t size_limits[] = {100,      1000,     10000,     100000,    1000000,
+                                           10000000, 50000000, 100000000, UINT64_MAX};
     struct stats *stats = xmalloc(sizeof *stats);
     *stats = (struct stats){.loop = loop,
                             .interval_ms = interval_ms,
+                            .body_sizes.limits = size_limits,
                             .node = {.meter = {.scope = &stats->node, .kind = METER_SCOPE}, .stats = stats},
                             .vhost_subscriber.on_change = on_vhost,
                             .exchange_subscriber.on_change = on_exchange};
@@ -121,6 +124,11 @@ struct meter *stats_exchange(struct stats *stats, uint64_t identity, struct slic
 const struct meter *stats_find_exchange(const struct stats *stats, uint64_t identity)
 {
     return idmap_get(&stats->exchanges, identity);
+}
+
+struct buckets *stats_body_sizes(struct stats *stats)
+{
+    return &stats->body_sizes;
 }
 
 static struct sample sample_now(struct stats *stats)

@@ -2,6 +2,7 @@
  * It also keeps a history of the node's totals. No timer runs while no meter is active. */
 #pragma once
 #include "broker/stats/meter.h"
+#include "common/buckets.h"
 #include "common/loop.h"
 #include "mnesia-lite/mnesia.h"
 
@@ -20,6 +21,9 @@ const struct meter *stats_next_vhost(const struct stats *stats, size_t *position
 struct meter *stats_exchange(struct stats *stats, uint64_t identity, struct slice vhost);
 /* NULL if nothing was published to it on this node. */
 const struct meter *stats_find_exchange(const struct stats *stats, uint64_t identity);
+
+/* Of all that is published on this node, with the limits that RabbitMQ reports. */
+struct buckets *stats_body_sizes(struct stats *stats);
 
 /* The history has the stats that a channel has, at the end of each of the last 720 intervals that saw any count. */
 enum { HISTORY_STATS = STAT_DROP + 1 };

@@ -28,7 +28,7 @@ struct commit {
     struct ranges failed;
     struct list sealed_waiters, open_waiters, due_waiters;
     struct task notify;
-    struct latencies syncs;
+    struct buckets syncs;
 
     /* The worker's while it is writing. */
     struct frame frame;
@@ -42,7 +42,11 @@ struct commit {
 
 struct commit *commit_new(struct store *store)
 {
+    static const uint64_t limits_us[MAX_BUCKETS] = {100,     250,     500,     1000,     2500,      5000,
+                                                    10000,   25000,   50000,   100000,   250000,    500000,
+                                                    1000000, 2500000, 5000000, 10000000, UINT64_MAX};
     struct commit *commit = xcalloc(1, sizeof *commit);
+    commit->syncs.limits = limits_us;
     commit->store = store;
     loop_random(store->loop, &commit->identity, sizeof commit->identity);
     commit->worker = worker_new(store->loop, "store-write");
@@ -72,7 +76,7 @@ bool commit_failing(const struct commit *commit)
     return commit->failing;
 }
 
-const struct latencies *commit_latencies(const struct commit *commit)
+const struct buckets *commit_latencies(const struct commit *commit)
 {
     return &commit->syncs;
 }
@@ -202,7 +206,7 @@ static void finish_batch(struct job *job)
     if (commit->failing)
         log_info(store->log, "writing to %s works again", store->directory);
     commit->failing = false;
-    latencies_add(&commit->syncs, commit->took_us);
+    buckets_add(&commit->syncs, commit->took_us);
     segments_last(&store->segments)->file_bytes = commit->file.bytes;
     complete_batch(commit);
     store_wake(store);

@@ -20,4 +20,4 @@ void commit_resume(struct commit *commit);
 MUST_USE bool commit_finish(struct commit *commit);
 
 bool commit_failing(const struct commit *commit);
-const struct latencies *commit_latencies(const struct commit *commit);
+const struct buckets *commit_latencies(const struct commit *commit);

@@ -4,8 +4,8 @@
  * tickets of a failed write or sync stay failed; what is still live is written again, so a synced ticket means
  * that everything before it is on disk too. */
 #pragma once
-#include "broker/store/latency.h"
 #include "cluster/entry.h"
+#include "common/buckets.h"
 #include "common/error.h"
 #include "common/log.h"
 #include "common/loop.h"
@@ -50,9 +50,9 @@ void store_drop_spares(struct store *store);
 
 struct store_status {
     uint64_t disk_bytes, cached_bytes;
-    uint64_t reserve_bytes;        /* Free space that the store needs to go on settling and compacting. */
-    const struct latencies *syncs; /* Borrowed. */
-    bool failing;                  /* The last write failed. The store keeps trying. */
+    uint64_t reserve_bytes;      /* Free space that the store needs to go on settling and compacting. */
+    const struct buckets *syncs; /* Microseconds to write and sync each batch. Borrowed. */
+    bool failing;                /* The last write failed. The store keeps trying. */
 };
 
 struct store_status store_status(const struct store *store);

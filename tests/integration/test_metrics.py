@@ -15,22 +15,21 @@ from support.waiting import eventually, wait_until
 from support.web import Api, api_of, path
 
 BRISK = {"collect_statistics_interval": 200}
-# What the overview dashboards of RabbitMQ 3.10 and 4.2 query.
+# What the overview dashboards of RabbitMQ 3.10 and 4 query.
 DASHBOARD = """
-    build_info identity_info erlang_uptime_seconds resident_memory_limit_bytes process_resident_memory_bytes
-    disk_space_available_bytes process_max_fds process_open_fds process_max_tcp_sockets process_open_tcp_sockets
-    queues queues_declared_total queues_created_total queues_deleted_total queue_messages_ready queue_messages_unacked
-    connections connections_opened_total connections_closed_total channels channels_opened_total channels_closed_total
-    consumers channel_consumers global_publishers global_messages_received_total global_messages_received_confirm_total
-    global_messages_confirmed_total global_messages_routed_total global_messages_unroutable_dropped_total
-    global_messages_unroutable_returned_total global_messages_redelivered_total global_messages_acknowledged_total
-    global_messages_delivered_consume_auto_ack_total global_messages_delivered_consume_manual_ack_total
-    global_messages_delivered_get_auto_ack_total global_messages_delivered_get_manual_ack_total
-    global_messages_get_empty_total channel_messages_published_total queue_messages_published_total
-    channel_messages_confirmed_total channel_messages_unconfirmed channel_messages_unroutable_dropped_total
-    channel_messages_unroutable_returned_total channel_messages_redelivered_total channel_messages_delivered_total
-    channel_messages_delivered_ack_total channel_messages_acked_total channel_get_total channel_get_ack_total
-    channel_get_empty_total""".split()
+    build_info channel_consumers channels channels_closed_total channels_opened_total connections
+    connections_closed_total connections_opened_total consumers disk_space_available_bytes
+    disk_space_available_limit_bytes erlang_uptime_seconds global_consumers global_messages_acknowledged_total
+    global_messages_confirmed_total global_messages_delivered_consume_auto_ack_total
+    global_messages_delivered_consume_manual_ack_total global_messages_delivered_get_auto_ack_total
+    global_messages_delivered_get_manual_ack_total global_messages_delivered_total global_messages_get_empty_total
+    global_messages_received_confirm_total global_messages_received_total global_messages_redelivered_total
+    global_messages_routed_total global_messages_unroutable_dropped_total global_messages_unroutable_returned_total
+    global_publishers identity_info message_size_bytes_bucket message_size_bytes_count message_size_bytes_sum
+    process_max_fds process_max_tcp_sockets process_open_fds process_open_tcp_sockets process_resident_memory_bytes
+    queue_messages_ready queue_messages_unacked queues queues_created_total queues_declared_total queues_deleted_total
+    resident_memory_limit_bytes
+""".split()
 # What make_traffic does to its first queue, and in all. No two numbers of a kind are the same.
 OF_QUEUE = {"publish": 20, "get": 3, "get_no_ack": 4, "get_empty": 1, "deliver": 6, "deliver_no_ack": 9, "ack": 5,
             "redeliver": 2, "deliver_get": 22}
@@ -110,6 +109,8 @@ def test_prometheus_has_the_traffic_under_rabbitmqs_names(node, connect):
         "channels_opened_total": 3, "channels_closed_total": 2, "channel_messages_unacked": 2}
     assert {name: metrics(f"rabbitmq_{name}") for name in expected} == expected
     assert metrics("rabbitmq_identity_info", rabbitmq_node=node.name, rabbitmq_endpoint="aggregated") == 1
+    assert metrics("rabbitmq_message_size_bytes_bucket", le="100") == 25
+    assert metrics("rabbitmq_message_size_bytes_sum") == 45
     syncs = metrics("warren_store_sync_seconds_count")
     assert syncs == metrics("warren_store_sync_seconds_bucket", le="+Inf") >= 20
     assert metrics("warren_store_sync_seconds_sum") > 0
