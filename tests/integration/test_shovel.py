@@ -78,7 +78,7 @@ def test_destination_queue_that_is_deleted_swallows_nothing(node, ends, connect)
 @pytest.mark.parametrize("victim", ["near", "far"])
 def test_no_confirmed_message_is_lost_when_an_end_is_killed(node, far, connect, direction, victim):
     source, destination = (far, node) if direction == "in" else (node, far)
-    queue, target = declare(connect(source), QUORUM), declare(connect(destination), QUORUM)
+    queue, target = declare(connect(source)), declare(connect(destination))
     sent = pour_confirmed(connect(source), queue, 4000)
     into = connect(destination)
     uris = [HERE if broker is node else far.url() for broker in (source, destination)]
