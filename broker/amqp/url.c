@@ -31,7 +31,7 @@ static bool unescape(struct slice text, char *out, size_t room, const char *what
 static bool parse_login(struct slice login, struct url *out, struct error *error)
 {
     out->has_user = true;
-    out->has_password = memchr(login.data, ':', login.size) != NULL;
+    out->has_password = login.size && memchr(login.data, ':', login.size) != NULL;
     return unescape(text_cut(&login, ':'), out->user, sizeof out->user, "user name", error) &&
            (!login.data || unescape(login, out->password, sizeof out->password, "password", error));
 }
@@ -66,7 +66,7 @@ bool url_parse(struct slice text, struct url *out, struct error *error)
     text_cut(&text, '/');
     text_cut(&text, '/');
     struct slice address = text_cut(&text, '/');
-    if (memchr(address.data, '@', address.size) && !parse_login(text_cut(&address, '@'), out, error))
+    if (address.size && memchr(address.data, '@', address.size) && !parse_login(text_cut(&address, '@'), out, error))
         return false;
     return parse_address(address, out, error) &&
            (!text.size || unescape(text, out->vhost, sizeof out->vhost, "virtual host", error));

@@ -181,7 +181,8 @@ def test_queue_fetches_only_for_waiting_consumers(node, far, connect):
     assert bodies(messages) == numbered(500)
     assert messages[0].headers == {
         "x-original-cc": ["other"], "x-original-exchange": "", "x-original-routing-key": queue,
-        "x-received-from": [{"uri": f"amqp://{HOST}:{far.port}", "queue": queue, "redelivered": False, "visit-count": 1}]}
+        "x-received-from": [{"uri": f"amqp://{HOST}:{far.port}", "queue": queue, "redelivered": False,
+                             "visit-count": 1}]}
     consumer.cancel()
     eventually(lambda: consumer_count(up, queue), 0)
     publish(up, queue, "stays")

@@ -153,7 +153,8 @@ def test_other_ack_modes_and_changes_to_messages(node, far, connect, mode):
            dest_add_timestamp_header=True, dest_publish_properties={"delivery_mode": 2, "app_id": "moved"})
     publish(out, queue, "m", delivery_mode=1, type="kept", headers={"x-shovelled": [{"shovel-name": "earlier"}]})
     message = get(into, target)
-    assert (message.properties.delivery_mode, message.properties.app_id, message.properties.type) == (2, "moved", "kept")
+    properties = message.properties
+    assert (properties.delivery_mode, properties.app_id, properties.type) == (2, "moved", "kept")
     assert message.headers["x-shovelled-timestamp"] > 1_700_000_000
     assert message.headers["x-shovelled"] == [
         {"shovelled-by": node.name, "shovel-type": "dynamic", "shovel-name": "s", "shovel-vhost": "/",
@@ -219,7 +220,8 @@ def test_silent_broker_is_given_up(lab, node):
 
 
 def test_passwords_are_shown_nowhere(node, far):
-    shovel(node, src_uri=far.url(password="s3cret") + "?password=s3cret", src_queue="q", dest_uri="amqp://guest:s3cret@")
+    shovel(node, src_uri=far.url(password="s3cret") + "?password=s3cret", src_queue="q",
+           dest_uri="amqp://guest:s3cret@")
     row = status(node, state="terminated")
     assert (row["src_uri"], row["dest_uri"]) == (f"amqp://{HOST}:{far.port}", HERE)
     refusal = node.refusal("set_parameter", "shovel", "t", json.dumps({"src-uri": "amqp://u:s3cret@h:0"}))
@@ -246,7 +248,8 @@ def test_policymaker_cannot_shovel_out_of_another_vhost(node):
     node.ctl("set_user_tags", "maker", "policymaker")
     node.ctl("set_permissions", "maker", ".*", ".*", ".*")
     api = api_of(node, "maker")
-    for component, value in [("shovel", {"src-uri": [HERE, "amqp://guest@/theirs"], "src-queue": "q", "dest-uri": HERE}),
+    for component, value in [("shovel", {"src-uri": [HERE, "amqp://guest@/theirs"], "src-queue": "q",
+                                         "dest-uri": HERE}),
                              ("federation-upstream", {"uri": "amqp:///theirs"}),
                              ("federation-upstream-set", [{"upstream": "u", "uri": "amqp:///theirs"}])]:
         reply = api.call("PUT", path("parameters", component, "/", "s"), {"value": value})
