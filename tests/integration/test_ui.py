@@ -169,18 +169,20 @@ def test_a_failover_a_move_and_a_lost_majority(ui, trio, connect):
     ui.await_text("All nodes are up.")
     ui.visit("policies")
     ui.press("New policy")
-    ui.fill(name=NAME, pattern=".")
+    ui.fill(name=NAME, pattern="ü")
     ui.add_entry("definition", "ha-mode", "all")
     ui.submit("Save")
     channel = connect(first)
     publish(channel, declare(channel, name=NAME), *numbered(3))
-    ui.visit("cluster")
+    declare(channel, name="unmirrored")
+    ui.visit("cluster", query="?name=%C3%BC")
     eventually(ui.rows, [[NAME, "master", "slave", "slave", "3"]])
 
     first.kill()
     ui.await_text(f"{first.name} is down.")
     eventually(lambda: sorted(ui.rows()[0][2:]), ["3", "master", "slave"])
     assert "2 of 3" in ui.text(".ring")
+    eventually(lambda: ui.text(".notice a"), "unmirrored")
 
     heir, other = (second, third) if ui.rows()[0][2] == "master" else (third, second)
     ui.press(NAME)
@@ -191,9 +193,11 @@ def test_a_failover_a_move_and_a_lost_majority(ui, trio, connect):
     second.kill()
     ui.visit("cluster")
     ui.await_text("No majority.")
+    ui.driver.get("about:blank")
+    third.kill()  # A clean stop would wait in vain to hand over.
 
 
-def test_a_slave_that_is_behind_shows_what_it_lacks(ui, lab, connect):
+def test_a_slave_that_is_behind_and_an_alarm(ui, lab, connect):
     first, second = lab.cluster(2)
     channel = connect(first)
     publish(channel, declare(channel, name=NAME), *numbered(4))
@@ -204,6 +208,11 @@ def test_a_slave_that_is_behind_shows_what_it_lacks(ui, lab, connect):
     ui.press("Synchronise")
     ui.submit("Synchronise")
     eventually(lambda: ui.rows("Copies"), [[first.name, "master"], [second.name, "slave"]])
+
+    first.ctl("set_vm_memory_high_watermark", "absolute", "1")
+    ui.press("Cluster")
+    ui.await_text(f"{first.name} has a memory alarm.")
+    assert "All nodes are up." not in ui.text()
 
 
 def test_lists_by_keyboard_through_refreshes(ui, node, connect):

@@ -148,7 +148,7 @@ async function load() {
 }
 
 async function update() {
-    const ticket = ++latestLoad, started = performance.now(), path = `/${route().segments.join("/")}`;
+    const ticket = ++latestLoad, started = performance.now(), path = `/${route().target}`;
     clearTimeout(timer);
     if (!state.user)
         return;

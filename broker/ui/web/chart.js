@@ -30,7 +30,7 @@ export function historyQuery() {
 
 /** @param {string} name @param {number | undefined} value */
 function collect(name, value) {
-    const key = `${route().segments.join("/")} ${name}`, now = Date.now();
+    const key = `${route().target} ${name}`, now = Date.now();
     const samples = (collected.get(key) ?? []).filter(({ timestamp }) => now - timestamp < 3600 * 1000);
     if (typeof value === "number")
         samples.push({ timestamp: now, sample: value });

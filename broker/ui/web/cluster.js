@@ -20,12 +20,12 @@ function isUp(node) {
 
 /** @param {Cluster} cluster */
 function health(cluster) {
-    const down = cluster.nodes.filter(node => !isUp(node)).map(node => node.name);
+    const absence = cluster.nodes.filter(node => node.state !== "running")
+        .map(node => `${node.name} is ${node.state}.`).join(" ");
     const margin = cluster.spare_failures
         ? `The cluster has a majority, and can take ${plural(cluster.spare_failures, "node failure")}.`
         : cluster.nodes.length > 1 ? "The cluster has a majority, but one more failure would end it."
             : "This is a single node, so no queue has a second copy.";
-    const absence = down.length > 0 && `${down.join(", ")} ${down.length > 1 ? "are" : "is"} down.`;
     return [
         !cluster.majority
             ? notice("bad", "No majority.", absence, " Definitions cannot change, and mirrored queues wait.")
@@ -33,7 +33,7 @@ function health(cluster) {
                 : !cluster.alarms.length && notice("good", "All nodes are up.", margin),
         cluster.problem && notice("warn", "Problem:", cluster.problem),
         cluster.alarms.map(({ node, resource }) =>
-            notice("bad", `${node} is short of ${resource}.`, "Publishers are blocked on every node until that ends.")),
+            notice("bad", `${node} has a ${resource} alarm.`, "Publishers are blocked on every node until it clears.")),
     ];
 }
 

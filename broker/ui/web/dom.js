@@ -44,20 +44,23 @@ function identityOf(node) {
 
 /** @param {HTMLElement} old @param {HTMLElement} fresh */
 function patchElement(old, fresh) {
-    const retyped = old.getAttribute("value") !== fresh.getAttribute("value") && old !== document.activeElement;
+    // Once the user has changed a control, its attributes no longer decide what it shows.
+    const changes = (/** @type {string} */ name) => old.getAttribute(name) !== fresh.getAttribute(name);
+    if (old instanceof HTMLInputElement && changes("value") && old !== document.activeElement)
+        old.value = fresh.getAttribute("value") ?? "";
+    if (old instanceof HTMLOptionElement && changes("selected"))
+        old.selected = fresh.hasAttribute("selected");
     for (const name of old.getAttributeNames()) {
         if (!fresh.hasAttribute(name) && name !== "open")
             old.removeAttribute(name);
     }
     for (const { name, value } of fresh.attributes) {
-        if (old.getAttribute(name) !== value)
+        if (changes(name))
             old.setAttribute(name, value);
     }
     for (const name of HANDLERS)
         Object.assign(old, { [name]: fresh[name] });
     patchChildren(old, [...fresh.childNodes]);
-    if (retyped && old instanceof HTMLInputElement)
-        old.value = old.defaultValue;
 }
 
 /** @param {Element} parent @param {Node[]} wanted */

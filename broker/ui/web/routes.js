@@ -51,7 +51,7 @@ export function allowedSections() {
 }
 
 function pattern() {
-    return route().segments.map((segment, index) => index ? "*" : segment).join("/");
+    return route().target.replace(/\/[^/]*/g, "/*");
 }
 
 export function currentSection() {
@@ -69,5 +69,5 @@ export async function loadPage() {
         throw new ApiError(404, "There is no such page.");
     if (section.tag && !may(section.tag))
         throw new ApiError(403, `This page needs the tag ${section.tag}.`);
-    return section.pages[pattern()](...route().segments.slice(1).map(decodeURIComponent));
+    return section.pages[pattern()](...route().target.split("/").slice(1).map(decodeURIComponent));
 }

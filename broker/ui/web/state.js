@@ -41,10 +41,10 @@ export function quoted({ vhost, name }) {
     return state.vhosts.length > 1 ? `"${name}" in "${vhost}"` : `"${name}"`;
 }
 
-/** The fragment's path, as segments that are still escaped, and its parameters. */
+/** The fragment's path, still escaped, and its parameters. */
 export function route() {
-    const [segments, query] = location.hash.slice(2).split("?");
-    return { segments: segments.split("/"), query: Object.fromEntries(new URLSearchParams(query)) };
+    const [target, query] = location.hash.slice(2).split("?");
+    return { target, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
 /**
@@ -52,8 +52,8 @@ export function route() {
  * @param {Query} changes
  */
 export function hereWith(changes) {
-    const { segments, query } = route();
-    return `#/${segments.join("/")}${queryString({ ...query, ...changes })}`;
+    const { target, query } = route();
+    return `#/${target}${queryString({ ...query, ...changes })}`;
 }
 
 /**

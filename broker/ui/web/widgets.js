@@ -226,9 +226,9 @@ export function list(found, keyOf, offered, nouns, ...tools) {
     const { name = "" } = route().query;
     const before = (found.page - 1) * found.page_size, last = before + found.items.length;
     const oninput = (/** @type {Event} */ event) => {
-        const here = location.hash;
+        const here = route().target;
         clearTimeout(typing);
-        typing = setTimeout(() => location.hash === here && adjust({ name: valueOf(event), page: "" }), 120);
+        typing = setTimeout(() => route().target === here && adjust({ name: valueOf(event), page: "" }), 120);
     };
     const turn = (/** @type {string} */ label, /** @type {number} */ page) => h("button.small",
         { type: "button", disabled: page < 1 || page > found.page_count, onclick: () => adjust({ page }) }, label);
