@@ -1,8 +1,8 @@
 #include "broker/ui/assets.h"
 
-#define FILES                                                                                                   \
-    "access.js, api.js, app.js, bindings.js, chart.js, cluster.js, connections.js, copies.js, definitions.js, " \
-    "dom.js, exchanges.js, format.js, forms.js, groups.js, icon.svg, index.html, keyboard.js, messages.js, "    \
+#define FILES                                                                                                          \
+    "access.js, api.js, app.js, bindings.js, chart.js, cluster.js, connections.js, copies.js, definitions.js, "        \
+    "dom.js, exchanges.js, format.js, forms.js, groups.js, icon.svg, index.html, keyboard.js, links.js, messages.js, " \
     "policies.js, queues.js, routes.js, search.js, state.js, style.css, widgets.js"
 
 /* Each file's path and then its text, both ending in NUL. An empty path ends the list. */

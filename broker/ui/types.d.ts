@@ -15,7 +15,7 @@ type Page = (...names: string[]) => Promise<Child>;
 
 interface Section {
     title: string;
-    target: "cluster" | "queues" | "exchanges" | "connections" | "policies" | "users" | "vhosts" | "definitions";
+    target: keyof typeof import("./web/dom.js").ICONS;
     key: string;
     tag?: "policymaker" | "administrator";
     pages: Record<string, Page>;
@@ -150,6 +150,24 @@ interface Consumer {
     active?: boolean;
     prefetch_count: number;
     arguments: Table;
+}
+
+interface Shovel extends Partial<Record<`${"src" | "dest"}_${"uri" | "queue" | "exchange"}`, string>> {
+    vhost: string;
+    name: string;
+    state: string;
+    node?: string;
+    reason?: string;
+    blocked_status?: string;
+    forwarded?: number;
+    pending?: number;
+}
+
+interface FederationLink extends Record<"vhost" | "id" | "node" | "upstream" | "status" | "queue" | "exchange", string> {
+    type: "queue" | "exchange";
+    uri?: string;
+    error?: string;
+    forwarded?: number;
 }
 
 interface Policy extends Record<"vhost" | "name" | "pattern" | "apply-to", string> { priority: number; definition: Table }

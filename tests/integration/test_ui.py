@@ -163,6 +163,33 @@ def test_a_streams_group_shows_its_lag_and_rewinds(ui, node, connect):
     assert bodies(Consumer(channel, NAME, prefetch=10, arguments=group).take_only(2)) == ["3", "4"]
 
 
+def test_a_shovel_and_a_federation_link_show_no_password(ui, node, connect):
+    channel = connect(node)
+    publish(channel, declare(channel, name="old"), *numbered(3))
+    node.ctl("add_user", "mover", "s3cret")
+    node.ctl("set_permissions", "mover", ".*", ".*", ".*")
+    uri = node.url(user="mover", password="s3cret")
+    ui.log_in(node)
+    ui.press("Links")
+    ui.press("New shovel")
+    ui.fill(name=NAME, **{"src-uri": uri, "src-name": "old", "dest-name": "new"})
+    ui.submit("Create")
+    ui.await_text("running30")
+    assert "s3cret" not in ui.text("body") and depth(channel, "new") == 3
+    ui.press("Delete")
+    ui.submit("Delete")
+    ui.await_text("No shovels.")
+
+    node.set_policy("federate", "^new$", {"federation-upstream": NAME})
+    ui.press("Federation")
+    ui.press("New upstream")
+    ui.fill(name=NAME, uri=uri)
+    ui.submit("Create")
+    ui.press("Restart")
+    ui.submit("Restart")
+    assert first_column(ui) == ["new", NAME] and "s3cret" not in ui.text("body")
+
+
 def test_a_failover_a_move_and_a_lost_majority(ui, trio, connect):
     first, second, third = trio
     ui.log_in(third)
@@ -300,7 +327,7 @@ def test_users_virtual_hosts_and_definitions(ui, node, connect):
     ui.press("Log out")
     ui.find("button", "Log in")
     ui.log_in(node, NAME, "sécret")
-    assert ui.text("aside nav a").split() == ["Cluster", "Queues", "Exchanges", "Connections"]
+    assert ui.text("aside nav a").split() == ["Cluster", "Queues", "Exchanges", "Connections", "Links"]
     assert first_column(ui) == ["mine"]
     ui.visit("users")
     ui.await_text("needs the tag administrator")
@@ -310,7 +337,7 @@ def test_the_login_ends_and_the_node_goes_away(ui, node):
     ui.open(node)
     with ui.failing_requests("status of 401"):
         ui.fill(username="guest", password="wrong" + Keys.ENTER)
-        ui.find(".outcome .notice")
+        ui.await_text("The user name or the password is wrong.")
     ui.log_in(node)
     cookies = ui.driver.execute_cdp_cmd("Storage.getCookies", {})
     assert cookies["cookies"] and all(cookie["httpOnly"] for cookie in cookies["cookies"])

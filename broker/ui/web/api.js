@@ -1,5 +1,5 @@
 // Calls the node's HTTP API.
-import { parseJson } from "./format.js";
+import { bytesOf, parseJson } from "./format.js";
 
 const READ_TIMEOUT_MS = 10000;
 
@@ -65,7 +65,7 @@ export async function exchangeText(method, target, body, headers = {}) {
     }
     const warning = reply.headers.get("X-Warren-Warning");
     if (warning)
-        warnings.add(warning);
+        warnings.add(new TextDecoder().decode(bytesOf(warning)));
     if (reply.ok)
         return text;
     const explained = text && reply.headers.get("Content-Type")?.includes("json");

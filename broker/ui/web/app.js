@@ -12,6 +12,11 @@ import { button, menu, muted, notice } from "./widgets.js";
 const REFRESH_MS = 2000;
 /** A page that is slow to load waits this many times as long, so that watching a busy node adds little to its load. */
 const REST_FACTOR = 5;
+/** @type {Record<string, string>} The API words these as RabbitMQ does. */
+const LOGIN_REFUSALS = {
+    Not_Authorized: "The user name or the password is wrong.",
+    "Not management user": "This user has no tag that allows management.",
+};
 
 const root = document.body.appendChild(h("div", {}));
 const sidebar = h("aside", {}), toolbar = h("div.topbar", {}), trouble = h("div.trouble", { role: "alert" });
@@ -37,8 +42,15 @@ function showLogin(message) {
     root.replaceChildren(h("main.login", {}, h("section.card", {}, brand(), message && notice("warn", message), form([
         field("User name", username),
         field("Password", input("password", { type: "password", autocomplete: "current-password" })),
-    ], h("button.primary.solid", {}, "Log in"), async values => enter(await send("POST", "login", values))))));
+    ], h("button.primary.solid", {}, "Log in"), logIn))));
     username.focus();
+}
+
+/** @param {Values} credentials */
+function logIn(credentials) {
+    return send("POST", "login", credentials).then(enter, error => {
+        throw new Error(LOGIN_REFUSALS[error.message] ?? error.message);
+    });
 }
 
 /** @param {User} user */
@@ -78,6 +90,10 @@ function chooseVhost(event) {
     refresh();
 }
 
+function isLive() {
+    return !paused && pageIsLive();
+}
+
 function togglePause() {
     paused = !paused;
     refresh();
@@ -85,8 +101,7 @@ function togglePause() {
 
 function drawFrame() {
     const section = currentSection();
-    const pulse = trouble.hasChildNodes() ? ["bad", "Retrying"]
-        : paused || !pageIsLive() ? ["warn", "Paused"] : ["good", "Live"];
+    const pulse = trouble.hasChildNodes() ? ["bad", "Retrying"] : isLive() ? ["good", "Live"] : ["warn", "Paused"];
     patch(sidebar, brand(),
         h("nav", { "aria-label": "Pages" }, allowedSections().map(({ title, target }) =>
             h("a", { href: `#/${target}`, "aria-current": target === section?.target && "page" },
@@ -116,20 +131,25 @@ function drawPage(path, content) {
     }
 }
 
-/** @param {string} path @param {unknown} error */
+/**
+ * Returns whether asking again may help.
+ * @param {string} path
+ * @param {unknown} error
+ */
 function drawFailure(path, error) {
     const status = error instanceof ApiError ? error.status : 400;
     if (status >= 400 && status < 500) {
         patch(trouble);
         drawPage(path, notice("warn", status === 404 ? "Not found." : "This cannot be shown.",
             status === 404 ? "It may have been deleted." : reasonOf(error)));
-        return;
+        return status === 404;
     }
     if (path !== shown.path)
         patch(main);
     patch(trouble, notice("bad", reasonOf(error),
         main.hasChildNodes() && `This page shows the state at ${clock(shown.time)}. `,
         "Any other node of the cluster serves the same pages."));
+    return true;
 }
 
 /** Loads all that is on show. Null if the login has ended. */
@@ -157,20 +177,20 @@ async function update() {
     if (ticket !== latestLoad)
         return;
     main.ariaBusy = null;
+    let again = isLive(), restMs = REFRESH_MS;
     if (outcome.status === "rejected") {
-        drawFailure(path, outcome.reason);
+        again = drawFailure(path, outcome.reason);
     } else if (outcome.value) {
         patch(trouble);
         drawPage(path, outcome.value);
+        restMs = Math.max(restMs, REST_FACTOR * (performance.now() - started));
     } else {
         showLogin("Your login has ended.");
         return;
     }
     drawFrame();
-    if (outcome.status === "rejected")
-        timer = setTimeout(update, REFRESH_MS);
-    else if (!paused && pageIsLive() && !document.hidden)
-        timer = setTimeout(update, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - started)));
+    if (again && !document.hidden)
+        timer = setTimeout(update, restMs);
 }
 
 document.documentElement.className = localStorage.getItem("theme") ?? "";
@@ -179,5 +199,5 @@ addEventListener("refresh", update);
 addEventListener("suspend", stopUpdates);
 addEventListener("hashchange", update);
 addEventListener("keydown", onKeyDown);
-document.addEventListener("visibilitychange", () => !paused && pageIsLive() && update());
+document.addEventListener("visibilitychange", () => (isLive() || trouble.hasChildNodes()) && update());
 get("login").then(user => user ? enter(user) : showLogin(), error => showLogin(reasonOf(error)));

@@ -131,12 +131,13 @@ export function save(name, content) {
     URL.revokeObjectURL(href);
 }
 
-const ICONS = {
+export const ICONS = {
     cluster: "M12 3a2.5 2.5 0 100 5 2.5 2.5 0 000-5zM5 16a2.5 2.5 0 100 5 2.5 2.5 0 000-5zM19 16a2.5 2.5 0 100 5 " +
         "2.5 2.5 0 000-5zM10.8 7.8l-4.6 8.4M13.2 7.8l4.6 8.4M7.5 18.5h9",
     queues: "M3 7h18v10H3zM9 7v10M13 7v10M17 7v10",
     exchanges: "M3 12h6c4 0 3-6 7-6h5M9 12c4 0 3 6 7 6h5M18 3l3 3-3 3M18 15l3 3-3 3",
     connections: "M9 3v5M15 3v5M6 8h12v3a6 6 0 01-12 0zM12 17v4",
+    shovels: "M4 8h15M15 4l4 4-4 4M20 16H5M9 12l-4 4 4 4",
     policies: "M4 7h9M17 7h3M4 17h3M11 17h9M15 5a2 2 0 100 4 2 2 0 000-4zM9 15a2 2 0 100 4 2 2 0 000-4z",
     users: "M12 4a4 4 0 100 8 4 4 0 000-8zM4.5 20a7.5 5 0 0115 0",
     vhosts: "M12 3l9 5-9 5-9-5zM3 12.5l9 5 9-5M3 17l9 5 9-5",

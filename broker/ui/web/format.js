@@ -53,3 +53,11 @@ export function parseJson(text) {
         context && typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER
             ? JSON.rawJSON(context.source) : value);
 }
+
+/**
+ * Headers and atob() give bytes as characters.
+ * @param {string} characters
+ */
+export function bytesOf(characters) {
+    return Uint8Array.from(characters, character => character.charCodeAt(0));
+}

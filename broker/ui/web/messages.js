@@ -1,7 +1,7 @@
 // Publishing a message, and reading those of a queue without consuming them.
 import { get, path, send } from "./api.js";
 import { h, save } from "./dom.js";
-import { bytes, moment, plain } from "./format.js";
+import { bytes, bytesOf, moment, plain } from "./format.js";
 import { ask, checkbox, field, inline, input, modal, readTable, reasonOf, tableField, toast } from "./forms.js";
 import { hereWith, quoted, refresh, route } from "./state.js";
 import { badge, button, facts, flags, menu, muted, notice, pairs, panel, row } from "./widgets.js";
@@ -86,8 +86,7 @@ function hexDump(data) {
 
 /** @param {Message} message */
 function bodyOf({ payload, payload_encoding: encoding }) {
-    return encoding === "base64" ? Uint8Array.from(atob(payload), character => character.charCodeAt(0))
-        : new TextEncoder().encode(payload);
+    return encoding === "base64" ? bytesOf(atob(payload)) : new TextEncoder().encode(payload);
 }
 
 /** @param {Message} message @returns {"binary" | "JSON" | "text"} */

@@ -15,6 +15,7 @@ const KINDS = {
         suggestions: {
             "ha-mode": "exactly", "ha-params": 3, "ha-sync-mode": "automatic", ...LIMITS, overflow: "reject-publish",
             "dead-letter-exchange": "", "alternate-exchange": "", "max-age": "7D", lookup: true, "lookup-header": "",
+            "federation-upstream": "",
         },
     },
     "operator-policies": {

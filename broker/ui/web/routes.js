@@ -5,6 +5,7 @@ import { clusterPage } from "./cluster.js";
 import { channelsPage, connectionPage, connectionsPage, consumersPage } from "./connections.js";
 import { definitionsPage } from "./definitions.js";
 import { exchangePage, exchangesPage } from "./exchanges.js";
+import { federationPage, shovelsPage } from "./links.js";
 import { policiesPage } from "./policies.js";
 import { queuePage, queuesPage } from "./queues.js";
 import { may, route } from "./state.js";
@@ -28,6 +29,10 @@ const SECTIONS = [
         "connections/*": connectionPage,
         channels: channelsPage,
         consumers: consumersPage,
+    } },
+    { title: "Links", target: "shovels", key: "l", pages: {
+        shovels: shovelsPage,
+        federation: federationPage,
     } },
     { title: "Policies", target: "policies", key: "p", tag: "policymaker", pages: {
         policies: policiesPage("policies"),

@@ -61,11 +61,12 @@ export function pairs(entries = {}) {
 }
 
 /**
- * A state that a node reported, of itself, a queue, a connection or a channel.
+ * A state that a node reported, of itself or of something on it.
  * @param {string} name
  */
 export function status(name = "running") {
-    const tone = ["running", "idle"].includes(name) ? "good" : ["down", "unreachable"].includes(name) ? "bad" : "warn";
+    const failed = ["down", "unreachable", "terminated", "error"].includes(name);
+    const tone = failed ? "bad" : ["running", "idle"].includes(name) ? "good" : "warn";
     return h(`span.status.${tone}`, {}, name);
 }
 
