@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { PROVISION_RETRY_MS = 200, LONG_LIST_ROWS = 1000 };
+enum { PROVISION_RETRY_MS = 200, LARGE_ORDER_BYTES = 64 << 10 };
 
 static bool state_allows(struct request *request, struct error *error)
 {
@@ -107,61 +107,95 @@ void admin_run(struct admin *admin, const struct admin_order *order)
         timer_start(admin->node->loop, &request->deadline, order->timeout_ms, on_deadline);
 }
 
-/* An answer on its way to a caller at the cluster port. */
-struct reply {
+/* An order from the cluster port, and then its answer. A large one takes long to parse, to encode and to free, so those
+ * are done off the loop. */
+struct call {
     struct job job;
     struct admin *admin;
     struct rpc_request *rpc;
-    struct admin_answer answer;
     struct buf body;
+    bool large;
+    json_t *envelope;
+    struct admin_order order;
+    struct error fault, actor;
+    struct admin_answer answer;
 };
+
+static void send_answer(struct job *job)
+{
+    struct call *call = CONTAINER_OF(job, struct call, job);
+    rpc_reply(call->rpc, buf_slice(&call->body));
+    json_decref(call->envelope);
+    buf_deinit(&call->body);
+    free(call);
+}
 
 static void encode_and_release(struct job *job)
 {
-    struct reply *reply = CONTAINER_OF(job, struct reply, job);
-    envelope_put_answer(&reply->answer, &reply->body);
-    json_decref(reply->answer.result);
-    json_decref(reply->answer.warnings);
+    struct call *call = CONTAINER_OF(job, struct call, job);
+    envelope_put_answer(&call->answer, &call->body);
+    json_decref(call->answer.result);
+    json_decref(call->answer.warnings);
+    json_object_clear(call->order.arguments);
 }
 
-static void send_reply(struct job *job)
+static size_t rows_in(json_t *result)
 {
-    struct reply *reply = CONTAINER_OF(job, struct reply, job);
-    rpc_reply(reply->rpc, buf_slice(&reply->body));
-    buf_deinit(&reply->body);
-    free(reply);
+    size_t rows = json_array_size(result);
+    const char *name;
+    const json_t *field;
+    json_object_foreach(result, name, field)
+        rows += json_array_size(field);
+    return rows;
 }
 
-/* A long list takes long to encode and to free, so both are done off the loop. */
 static void on_answer(void *owner, const struct admin_answer *answer)
 {
-    struct reply *reply = owner;
-    if (answer->error || json_array_size(answer->result) < LONG_LIST_ROWS) {
-        envelope_put_answer(answer, &reply->body);
-        send_reply(&reply->job);
+    struct call *call = owner;
+    if (answer->error || (!call->large && rows_in(answer->result) < ADMIN_LONG_LIST_ROWS)) {
+        envelope_put_answer(answer, &call->body);
+        send_answer(&call->job);
         return;
     }
-    reply->answer = (struct admin_answer){NULL, json_incref(answer->result), json_incref(answer->warnings)};
-    worker_submit(reply->admin->worker, &reply->job);
+    call->answer = (struct admin_answer){NULL, json_incref(answer->result), json_incref(answer->warnings)};
+    call->job = (struct job){.work = encode_and_release, .done = send_answer};
+    worker_submit(call->admin->worker, &call->job);
+}
+
+static void parse_order(struct job *job)
+{
+    struct call *call = CONTAINER_OF(job, struct call, job);
+    call->envelope = envelope_read_order(buf_slice(&call->body), &call->order, &call->fault);
+    buf_deinit(&call->body);
+}
+
+static void run_order(struct job *job)
+{
+    struct call *call = CONTAINER_OF(job, struct call, job);
+    call->order.done = on_answer;
+    call->order.owner = call;
+    call->order.actor = call->actor.text;
+    if (call->order.operation)
+        admin_run(call->admin, &call->order);
+    else
+        on_answer(call, &(struct admin_answer){.error = &call->fault});
 }
 
 static void on_rpc(void *admin, struct rpc_request *rpc, struct slice body)
 {
-    struct admin_order order;
-    struct error error;
-    json_t *envelope = envelope_read_order(body, &order, &error);
-    struct reply *reply = xmalloc(sizeof *reply);
-    *reply = (struct reply){.job = {.work = encode_and_release, .done = send_reply}, .admin = admin, .rpc = rpc};
-    order.done = on_answer;
-    order.owner = reply;
-    struct error actor;
-    error_set(&actor, 0, "a holder of the cookie at %s", rpc_caller(rpc).host);
-    order.actor = actor.text;
-    if (order.operation)
-        admin_run(admin, &order);
-    else
-        on_answer(reply, &(struct admin_answer){.error = &error});
-    json_decref(envelope);
+    struct call *call = xmalloc(sizeof *call);
+    *call = (struct call){.job = {.work = parse_order, .done = run_order},
+                          .admin = admin,
+                          .rpc = rpc,
+                          .large = body.size >= LARGE_ORDER_BYTES};
+    buf_put(&call->body, body);
+    error_set(&call->actor, 0, "a holder of the cookie at %s", rpc_caller(rpc).host);
+    if (call->large) {
+        worker_submit(call->admin->worker, &call->job);
+    } else {
+        parse_order(&call->job);
+        run_order(&call->job);
+    }
 }
 
 static void provision(void *owner);
@@ -232,6 +266,8 @@ void admin_interrupt(struct admin *admin)
 
 void admin_free(struct admin *admin)
 {
+    admin_interrupt(admin);
+    worker_drain(admin->worker); /* An order that was being parsed starts now. */
     admin_interrupt(admin);
     admin->node->hooks = (struct node_hooks){0};
     worker_free(admin->worker);

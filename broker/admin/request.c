@@ -18,6 +18,12 @@ enum { MIN_POLL_MS = 2, MAX_POLL_MS = 100, MAX_CONFLICTS = 64, MAJORITY_PATIENCE
 /* The request's own deadline, if it has one, ends a forwarded call. */
 #define FORWARD_TIMEOUT_MS UINT32_MAX
 
+struct arranging {
+    struct job job;
+    struct request *request; /* NULL once that has ended. */
+    json_t *rows, *sort_by, *columns;
+};
+
 struct hashing {
     struct job job;
     struct request *request; /* NULL once that has ended. */
@@ -181,14 +187,61 @@ void requests_interrupt(struct admin *admin, const struct request *cause, reques
         request_refuse(request, FAULT_UNAVAILABLE, "%s was interrupted: %s", request->order.operation->name, why);
 }
 
-static int compare_rows(const void *a, const void *b, void *columns)
+/* The key is the texts that the row is sorted by, each followed by a NUL. */
+struct sortable {
+    json_t *row;
+    size_t key_at, key_size;
+};
+
+static int compare_rows(const void *a, const void *b, void *keys)
 {
-    int order = 0;
-    for (size_t i = 0; !order && i < json_array_size(columns); i++) {
-        const char *column = json_string_value(json_array_get(columns, i));
-        order = slice_compare(document_text(*(json_t *const *)a, column), document_text(*(json_t *const *)b, column));
+    const struct sortable *one = a, *other = b;
+    const uint8_t *bytes = keys;
+    return slice_compare(slice_of(bytes + one->key_at, one->key_size),
+                         slice_of(bytes + other->key_at, other->key_size));
+}
+
+static void arrange(struct job *job)
+{
+    struct arranging *task = CONTAINER_OF(job, struct arranging, job);
+    size_t count = json_array_size(task->rows), index;
+    struct sortable *sorted = xcalloc(count + 1, sizeof *sorted);
+    struct buf keys = {0};
+    json_t *result = json_array(), *column;
+    for (size_t i = 0; i < count; i++) {
+        sorted[i] = (struct sortable){json_array_get(task->rows, i), keys.size, 0};
+        json_array_foreach(task->sort_by, index, column) {
+            buf_put(&keys, document_text(sorted[i].row, json_string_value(column)));
+            buf_u8(&keys, 0);
+        }
+        sorted[i].key_size = keys.size - sorted[i].key_at;
     }
-    return order;
+    qsort_r(sorted, count, sizeof *sorted, compare_rows, keys.data);
+    for (size_t i = 0; i < count; i++) {
+        json_t *row = json_object();
+        json_array_foreach(task->columns, index, column) {
+            json_t *cell = json_object_get(sorted[i].row, json_string_value(column));
+            json_object_set_nocheck(row, json_string_value(column), cell ? cell : json_null());
+        }
+        json_array_append_new(result, row);
+        json_object_clear(sorted[i].row);
+    }
+    buf_deinit(&keys);
+    free(sorted);
+    json_array_clear(task->rows);
+    json_decref(task->rows);
+    task->rows = result;
+}
+
+static void on_arranged(struct job *job)
+{
+    struct arranging *task = CONTAINER_OF(job, struct arranging, job);
+    if (task->request)
+        request_answer(task->request, json_incref(task->rows));
+    json_decref(task->rows);
+    json_decref(task->sort_by);
+    json_decref(task->columns);
+    free(task);
 }
 
 void request_answer_rows(struct request *request, json_t *rows)
@@ -197,26 +250,20 @@ void request_answer_rows(struct request *request, json_t *rows)
         request_answer(request, rows);
         return;
     }
-    size_t count = json_array_size(rows), index;
-    json_t **sorted = xcalloc(count + 1, sizeof(json_t *)), *row, *column;
-    json_array_foreach(rows, index, row)
-        sorted[index] = row;
-    json_t *columns = operation_columns(request->order.operation, NULL), *result = json_array();
-    qsort_r(sorted, count, sizeof(json_t *), compare_rows, columns);
-    json_decref(columns);
-    columns = operation_columns(request->order.operation, request->order.arguments);
-    for (size_t i = 0; i < count; i++) {
-        json_array_append_new(result, row = json_object());
-        json_array_foreach(columns, index, column) {
-            json_t *cell = json_object_get(sorted[i], json_string_value(column));
-            json_object_set(row, json_string_value(column), cell ? cell : json_null());
-        }
-        json_object_clear(sorted[i]);
+    const struct operation *operation = request->order.operation;
+    struct arranging *task = xmalloc(sizeof *task);
+    *task = (struct arranging){{.work = arrange, .done = on_arranged},
+                               request,
+                               rows,
+                               operation_columns(operation, NULL),
+                               operation_columns(operation, request->order.arguments)};
+    request->job_owner = &task->request;
+    if (json_array_size(rows) >= ADMIN_LONG_LIST_ROWS) {
+        worker_submit(request->admin->worker, &task->job);
+    } else {
+        arrange(&task->job);
+        on_arranged(&task->job);
     }
-    json_decref(columns);
-    json_decref(rows);
-    free(sorted);
-    request_answer(request, result);
 }
 
 static void on_committed(struct mnesia_call *call, enum mnesia_result result);

@@ -11,6 +11,9 @@
 #include "cluster/rpc.h"
 #include "common/worker.h"
 
+/* From this many rows on, a list is sorted and encoded on the worker. */
+enum { ADMIN_LONG_LIST_ROWS = 1000 };
+
 struct admin {
     struct node *node;
     struct list requests;

@@ -155,7 +155,9 @@ def test_more_items_than_one_commit_takes(node):
     assert node.ctl_json("list_queues") == []
     definitions["queues"].append({"name": "last"})
     assert try_import(node, definitions).returncode == 0
-    assert node.ctl("-s", "list_bindings", "source_name").count("amq.direct") == 2501
+    names = sorted([*names, "last"])
+    assert node.ctl("-s", "list_bindings", "destination_name").split() == names + names
+    assert len(json.loads(node.ctl("export_definitions"))["bindings"]) == 2501
 
 
 def test_a_folder_loads_as_one_whole_and_again_only_when_it_changes(lab):
