@@ -238,9 +238,8 @@ bool api_on_path(const struct api_call *call, const json_t *row)
     return true;
 }
 
-static void take_row(void *owner, json_t *row)
+static void take_row(struct api_call *call, json_t *row)
 {
-    struct api_call *call = owner;
     if (call->route->form && call->route->form->shape)
         call->route->form->shape(row);
     if (!api_on_path(call, row))
@@ -250,6 +249,19 @@ static void take_row(void *owner, json_t *row)
         listing_add(call->listing, row);
     else
         call->withheld = true;
+}
+
+/* A call whose list finds no room loses its listing. */
+static void take_early_row(void *owner, json_t *row)
+{
+    struct api_call *call = owner;
+    if (!call->listing)
+        return;
+    take_row(call, row);
+    if (http_reserve(call->http, listing_bytes(call->listing)))
+        return;
+    listing_free(call->listing);
+    call->listing = NULL;
 }
 
 static void write_rows(struct job *job)
@@ -270,7 +282,10 @@ static void write_rows(struct job *job)
 static void on_rows(void *owner, const struct admin_answer *answer)
 {
     struct api_call *call = owner;
-    if (keep_answer(call, answer))
+    if (!call->listing)
+        api_refuse(call, STATUS_UNAVAILABLE,
+                   "too many long lists are under way; try again, or ask for a page or columns");
+    else if (keep_answer(call, answer))
         off_loop(call, write_rows, call->next);
 }
 
@@ -278,7 +293,7 @@ void api_list(struct api_call *call, api_step *next)
 {
     call->next = next;
     roles_restrict_rows(call);
-    order(call, call->route->operation, (struct admin_order){.on_row = take_row, .done = on_rows});
+    order(call, call->route->operation, (struct admin_order){.on_row = take_early_row, .done = on_rows});
 }
 
 static void answer_rows(struct api_call *call)
@@ -378,6 +393,17 @@ static void serve_early(struct timer *timer)
     timer_stop(timer);
 }
 
+static const char *unusable_name(json_t *variables)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(variables, name, value) {
+        if (json_is_null(value))
+            return name;
+    }
+    return NULL;
+}
+
 bool api_serve(struct api *api, struct http_call *http, const char *path)
 {
     struct buf methods = {0};
@@ -400,6 +426,9 @@ bool api_serve(struct api *api, struct http_call *http, const char *path)
         api_conclude(call, method_is(call, "OPTIONS") ? STATUS_OK : STATUS_WRONG_METHOD);
     } else if (!route) {
         api_not_found(call);
+    } else if (unusable_name(variables)) {
+        api_refuse(call, method_is(call, "GET") ? STATUS_NOT_FOUND : STATUS_BAD_REQUEST,
+                   "<%s> must be at most 255 bytes of UTF-8, without a NUL", unusable_name(variables));
     } else if (gate_cross_site(http)) {
         api_refuse(call, STATUS_FORBIDDEN, "requests from other sites' pages are refused");
     } else {

@@ -43,7 +43,9 @@ static bool read_body(json_t *fields, struct slice body, const char *type, const
     if (route->upload && strcasestr(type, "multipart/form-data") && !unwrap_file(&body, type, error))
         return false;
     json_t *value = route->upload ? files_parse_json("the file", body, error) : value_load(files_without_bom(body));
-    bool ok = route->upload ? value != NULL : json_is_object(value) || error_set(error, 0, "not_json");
+    bool ok = json_is_object(value);
+    if (!ok && (value || !route->upload))
+        error_set(error, 0, "%s", value ? "the body must be a JSON object" : "not_json");
     if (ok && route->upload)
         json_object_set(fields, "file", value);
     else if (ok)

@@ -1,6 +1,7 @@
 #include "broker/http/forms.h"
 
-#include "broker/admin/values.h"
+#include "broker/admin/rows.h"
+#include "broker/amqp/table_json.h"
 #include "broker/auth/document.h"
 
 #include <ctype.h>
@@ -110,10 +111,7 @@ static void shape_consumer(json_t *row)
 
 static void shape_vhost(json_t *row)
 {
-    json_object_set_new(row, "metadata",
-                        json_pack("{sO* sO* sO*}", "description", json_object_get(row, "description"), "tags",
-                                  json_object_get(row, "tags"), "default_queue_type",
-                                  json_object_get(row, "default_queue_type")));
+    json_object_set_new(row, "metadata", row_to_vhost_metadata(row));
 }
 
 static void shape_user(json_t *row)

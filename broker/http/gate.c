@@ -47,8 +47,8 @@ static void forget(struct gate *gate, struct browser_login *login)
 
 static void keep_at_most(struct gate *gate, size_t count)
 {
-    while (gate->logins.count > count)
-        forget(gate, CONTAINER_OF(list_pop(&gate->oldest_first), struct browser_login, link));
+    for (struct list *link; gate->logins.count > count && (link = list_pop(&gate->oldest_first));)
+        forget(gate, CONTAINER_OF(link, struct browser_login, link));
 }
 
 void gate_free(struct gate *gate)

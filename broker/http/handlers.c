@@ -1,5 +1,6 @@
 #include "broker/http/handlers.h"
 
+#include "broker/admin/rows.h"
 #include "broker/admin/values.h"
 #include "broker/auth/document.h"
 #include "broker/http/forms.h"
@@ -242,6 +243,16 @@ void serve_vhost(struct api_call *call)
     copy_field(call, "vhost", "name");
     json_object_set(call->variables, "name", json_object_get(call->fields, "vhost"));
     api_perform(call);
+}
+
+void serve_vhost_deletion(struct api_call *call)
+{
+    const struct vhost *vhost = vhost_find(call->api->node->broker->router, api_field(call, "vhost"));
+    if (json_is_true(json_object_get(vhost->metadata, ROW_PROTECTED)))
+        api_fail(call, STATUS_PRECONDITION_FAILED, "precondition_failed",
+                 "the virtual host is protected from deletion");
+    else
+        serve_vhost(call);
 }
 
 void serve_user_limit(struct api_call *call)

@@ -237,6 +237,11 @@ size_t listing_size(const struct listing *listing)
     return listing->entries.size / sizeof(struct entry);
 }
 
+size_t listing_bytes(const struct listing *listing)
+{
+    return listing->round == ROUND_SCOUTING ? 0 : listing->entries.size + listing->keys.size + 2 * listing->text.size;
+}
+
 static struct entry *entries_of(const struct listing *listing)
 {
     return (struct entry *)(void *)listing->entries.data;
@@ -303,7 +308,7 @@ bool listing_write(struct listing *listing, struct buf *out, struct error *error
     size_t count = min_u64(listing_size(listing) - first, page ? page_size : SIZE_MAX);
     if (count)
         qsort_r(entries_of(listing), listing_size(listing), sizeof(struct entry), compare, listing);
-    bool wrapped = page && listing->round != ROUND_SCOUTING;
+    bool wrapped = page && page_size && listing->round != ROUND_SCOUTING;
     if (wrapped)
         buf_printf(out,
                    "{\"filtered_count\":%zu,\"item_count\":%zu,\"page\":%zu,\"page_count\":%zu,\"page_size\":%zu,"

@@ -27,6 +27,8 @@ bool listing_needs(const struct listing *listing, const char *field);
 /* Borrows the row. */
 void listing_add(struct listing *listing, json_t *row);
 size_t listing_size(const struct listing *listing);
+/* The most memory that writing its rows will take. The names that a scout keeps do not count. */
+size_t listing_bytes(const struct listing *listing);
 
 /* Appends the rows as an array, or as a page of them. */
 MUST_USE bool listing_write(struct listing *listing, struct buf *out, struct error *error);

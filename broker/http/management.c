@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+enum { REPLIES_PER_WATERMARK = 4 };
+
 struct management {
     struct node *node;
     struct api *api;
@@ -84,6 +86,7 @@ static struct http_server *open_port(struct management *management, const struct
     const struct settings *settings = node->settings;
     struct http_limits limits = {
         .body_bytes = settings_number(settings, "management.http.max_body_size"),
+        .replies_bytes = node->alarm_limits.bytes[ALARM_MEMORY] / REPLIES_PER_WATERMARK,
         .request_ms = settings_number(settings, listener->tls ? "management.ssl.request_timeout"
                                                               : "management.tcp.request_timeout"),
         .idle_ms =
@@ -97,6 +100,14 @@ static struct http_server *open_port(struct management *management, const struct
                                                   .on_call = listener->metrics_only ? on_scrape : on_call,
                                                   .owner = management},
                            error);
+}
+
+/* A second broker on a machine has moved its AMQP port, and may never have heard of this one. */
+static bool dispensable(const struct settings *settings, const struct front_listener *listener)
+{
+    return !listener->tls && !listener->metrics_only && !settings_given(settings, "management.tcp.port") &&
+           !settings_given(settings, "management.listener.port") &&
+           !settings_is(settings, "listeners.tcp.default", "5672");
 }
 
 struct management *management_new(struct node *node, struct admin *admin, struct error *error)
@@ -113,7 +124,10 @@ struct management *management_new(struct node *node, struct admin *admin, struct
     node->https = (struct node_https){management, reload_tls};
     for (size_t i = 0; i < node->front.http_count; i++) {
         management->servers[i] = open_port(management, &node->front.http[i], error);
-        if (!management->servers[i]) {
+        if (!management->servers[i] && dispensable(node->settings, &node->front.http[i])) {
+            log_warning(&node->log, "there is no HTTP API or web UI until --http-port names a free port: %s",
+                        error->text);
+        } else if (!management->servers[i]) {
             management_free(management);
             return NULL;
         }

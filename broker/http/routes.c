@@ -96,7 +96,7 @@ static const struct route routes[] = {
     {"GET /api/vhosts", ROLE_WATCHER, "list_vhosts", .form = &vhost_form},
     {"GET /api/vhosts/:vhost", ADMIN, "list_vhosts", .form = &vhost_form, .one = true, .handler = serve_vhost},
     {"PUT /api/vhosts/:vhost", ADMIN, "put_vhost", .exists = thing_vhost, .handler = serve_vhost},
-    {"DELETE /api/vhosts/:vhost", ADMIN, "delete_vhost", .handler = serve_vhost},
+    {"DELETE /api/vhosts/:vhost", ADMIN, "delete_vhost", .exists = thing_vhost, .handler = serve_vhost_deletion},
     {"POST /api/vhosts/:vhost/deletion/protection", ADMIN, "enable_vhost_deletion_protection", .handler = serve_vhost},
     {"DELETE /api/vhosts/:vhost/deletion/protection", ADMIN, "disable_vhost_deletion_protection",
      .handler = serve_vhost},
@@ -208,28 +208,28 @@ static bool next_part(const char **path, struct slice *part)
     return true;
 }
 
-/* Names are text of at most 255 bytes, so a path with anything else names nothing. */
-static bool bind_variable(struct slice name, struct slice encoded, json_t *variables)
+static json_t *read_variable(struct slice name, struct slice encoded)
 {
     json_t *value = http_decode(encoded, false);
     bool exchange = slice_equal(name, SLICE("exchange")) || slice_equal(name, SLICE("source"));
     if (exchange && value && strcmp(json_string_value(value), "amq.default") == 0)
         json_string_set(value, "");
-    bool fits = json_string_length(value) <= UINT8_MAX || slice_equal(name, SLICE("properties_key"));
-    return json_object_setn_new(variables, (const char *)name.data, name.size, value) == 0 && fits;
+    if (value && (json_string_length(value) <= UINT8_MAX || slice_equal(name, SLICE("properties_key"))))
+        return value;
+    json_decref(value);
+    return json_null();
 }
 
-/* With no `variables`, only the fixed parts are compared. */
+/* `variables` may be NULL. */
 static bool matches(const char *pattern, const char *path, json_t *variables)
 {
     struct slice wanted, given;
     while (next_part(&pattern, &wanted)) {
-        if (!next_part(&path, &given))
+        if (!next_part(&path, &given) || (wanted.data[0] != ':' && !slice_equal(wanted, given)))
             return false;
-        if (wanted.data[0] == ':'
-                ? variables && !bind_variable(slice_of(wanted.data + 1, wanted.size - 1), given, variables)
-                : !slice_equal(wanted, given))
-            return false;
+        struct slice name = slice_of(wanted.data + 1, wanted.size - 1);
+        if (variables && wanted.data[0] == ':')
+            json_object_setn_new(variables, (const char *)name.data, name.size, read_variable(name, given));
     }
     return !next_part(&path, &given);
 }
@@ -243,7 +243,8 @@ const struct route *route_find(const char *method, const char *path, json_t *var
             continue;
         if (slice_equal(verb, slice_from(method))) {
             methods->size = 0;
-            return matches(pattern, path, variables) ? route : NULL;
+            matches(pattern, path, variables);
+            return route;
         }
         if (!methods->size || !memmem(methods->data, methods->size, verb.data, verb.size))
             buf_printf(methods, "%s%.*s", methods->size ? ", " : "", SLICE_ARGS(verb));

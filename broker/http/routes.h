@@ -55,5 +55,6 @@ struct route {
 
 /* NULL past the last. */
 const struct route *route_at(size_t index);
-/* Finds the route, and adds its variables to an object. Otherwise appends the methods that the path has, if any. */
+/* Finds the route, and adds its variables to an object, with null for one that cannot be a name. Otherwise appends the
+ * methods that the path has, if any. */
 const struct route *route_find(const char *method, const char *path, json_t *variables, struct buf *methods);

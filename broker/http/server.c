@@ -19,6 +19,7 @@ enum {
     /* Bodies are read before anyone has logged in. Together, the large ones may be this many times the limit on one. */
     BODIES_AT_ONCE = 4,
     LARGE_REQUEST_BYTES = 64 * 1024,
+    LARGE_REPLY_BYTES = 1024 * 1024,
 };
 
 struct http_server {
@@ -27,7 +28,7 @@ struct http_server {
     SSL_CTX *tls;
     struct idmap clients; /* By connection. */
     struct list idle;     /* The clients that wait for no answer, longest first. */
-    uint64_t held_bytes;
+    uint64_t held_bytes, reply_bytes;
 };
 
 struct client {
@@ -39,6 +40,7 @@ struct client {
     enum { CLIENT_IDLE, CLIENT_SENDING, CLIENT_WAITING, CLIENT_READING, CLIENT_DROPPED } state;
     struct timer deadline;
     uint64_t held_bytes; /* Received since the last reply left. */
+    uint64_t reply_bytes;
     size_t unsent_bytes; /* When the deadline was set. */
     struct open_call *call;
 };
@@ -78,8 +80,15 @@ static void on_deadline(struct timer *timer)
     evhttp_connection_free(client->connection);
 }
 
+static void count_reply(struct client *client, uint64_t bytes)
+{
+    client->server->reply_bytes += bytes - client->reply_bytes;
+    client->reply_bytes = bytes;
+}
+
 static void release_bytes(struct client *client)
 {
+    count_reply(client, 0);
     client->server->held_bytes -= client->held_bytes;
     client->held_bytes = 0;
 }
@@ -256,6 +265,17 @@ const char *http_query(const struct http_call *call, const char *name)
     return json_string_value(json_array_get(json_object_get(call->query, name), 0));
 }
 
+bool http_reserve(struct http_call *call, uint64_t bytes)
+{
+    struct client *client = CONTAINER_OF(call, struct open_call, call)->client;
+    if (!client || bytes < LARGE_REPLY_BYTES)
+        return client;
+    uint64_t others = client->server->reply_bytes - client->reply_bytes;
+    bool fits = others < LARGE_REPLY_BYTES || others + bytes <= client->server->options.limits.replies_bytes;
+    count_reply(client, fits ? bytes : 0);
+    return fits;
+}
+
 void http_set_header(struct http_call *call, const char *name, const char *value)
 {
     const struct open_call *open = CONTAINER_OF(call, struct open_call, call);
@@ -278,6 +298,7 @@ static void free_sent(const void *data, UNUSED size_t size, UNUSED void *argumen
 static void send_reply(struct open_call *open, enum http_status status, struct buf *body)
 {
     struct client *client = open->client;
+    count_reply(client, body->size);
     char length[sizeof "18446744073709551615"];
     snprintf(length, sizeof length, "%zu", body->size);
     if (status != STATUS_NO_CONTENT && status != STATUS_NOT_MODIFIED)

@@ -19,6 +19,7 @@ enum http_status {
     STATUS_FORBIDDEN = 403,
     STATUS_NOT_FOUND = 404,
     STATUS_WRONG_METHOD = 405,
+    STATUS_PRECONDITION_FAILED = 412,
     STATUS_UNAVAILABLE = 503,
 };
 
@@ -38,8 +39,9 @@ struct http_call {
 
 struct http_limits {
     uint64_t body_bytes;
-    uint64_t request_ms; /* From a request's first byte to its last. */
-    uint64_t idle_ms;    /* Between requests, and while a client reads nothing of its reply. */
+    uint64_t replies_bytes; /* For http_reserve. */
+    uint64_t request_ms;    /* From a request's first byte to its last. */
+    uint64_t idle_ms;       /* Between requests, and while a client reads nothing of its reply. */
 };
 
 struct http_options {
@@ -64,6 +66,10 @@ MUST_USE bool http_server_reload_tls(struct http_server *server, struct error *e
 /* NULL if there is none. */
 const char *http_header(const struct http_call *call, const char *name);
 const char *http_query(const struct http_call *call, const char *name);
+
+/* Says how much memory the reply takes while it is being made. False, with none reserved, if it is large and would
+ * bring the replies that are being made or sent over their limit. A reply that is alone may be of any size. */
+MUST_USE bool http_reserve(struct http_call *call, uint64_t bytes);
 
 /* Adds a header to the reply. One with a line break in it is dropped. */
 void http_set_header(struct http_call *call, const char *name, const char *value);

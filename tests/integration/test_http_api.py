@@ -135,6 +135,14 @@ def test_lists_work_without_the_default_virtual_host(node):
     assert {row["vhost"] for kind in ("exchanges", "permissions") for row in api.get(f"/api/{kind}")} == {"only"}
 
 
+def test_a_protected_virtual_host_is_kept(node):
+    api = api_of(node)
+    api.ok("PUT", "/api/vhosts/v", {"protected_from_deletion": True})
+    assert api.call("DELETE", "/api/vhosts/v").status == 412
+    api.ok("DELETE", "/api/vhosts/v/deletion/protection")
+    assert api.call("DELETE", "/api/vhosts/v").status == 204
+
+
 def test_any_node_answers_for_the_cluster(trio, connect):
     first, second, third = trio
     api = api_of(first)

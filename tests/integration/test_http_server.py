@@ -127,6 +127,8 @@ def test_oversized_and_malformed_requests_are_refused(lab, raw):
         assert read_to_end(raw(node, garbage)).startswith(b"HTTP/1.1 400")
     for body in (b"[]", b"\xff", b"[" * 2000, b'{"durable": 1}', b'{"arguments": 1}'):
         assert api.call("PUT", "/api/queues/%2F/q", body).json["error"] == "bad_request"
+    for name in ("n" * 256, "a%00b", "%FF"):
+        assert "<queue> must be" in api.call("PUT", f"/api/queues/%2F/{name}").json["reason"]
     assert api.call("PUT", "/api/queues/%2F/q", b'\xef\xbb\xbf{\r\n"durable": false}\r\n').status == 204
 
 
@@ -154,6 +156,20 @@ def test_a_client_that_reads_nothing_is_dropped(lab, raw):
     raw(node, request).close()
     wait_until(lambda: descriptors() <= before, "the connection to close")
     assert len(read_to_end(stuck)) < 50 * 900000
+
+
+def test_long_lists_are_refused_while_unread_replies_fill_their_memory(lab, raw, connect):
+    node = lab.node({"vm_memory_high_watermark.absolute": "8MB"})
+    node.ctl("set_vm_memory_high_watermark", "0.9")
+    api = api_of(node)
+    api.ok("POST", "/api/definitions", {"queues": [{"name": str(n).ljust(250)} for n in range(1000)] + [{"name": "q"}]})
+    connect(node).basic_publish("", "q", b"x" * (16 << 20))
+    body = b'{"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto"}'
+    stuck = raw(node, put_header(len(body)).replace(b"PUT /api/queues/%2F/q", b"POST /api/queues/%2F/q/get") + body)
+    stuck.recv(1, socket.MSG_PEEK)
+    assert [api.call("GET", f"/api/queues{query}").status for query in ("", "?page=1")] == [503, 200]
+    stuck.close()
+    eventually(lambda: api.call("GET", "/api/queues").status, 200)
 
 
 def test_unfinished_bodies_are_bounded_together(lab, raw):
@@ -189,6 +205,19 @@ def test_a_busy_port_is_named(lab):
     with socket.create_server((node.host, node.http_port)):
         done = run(*node.command())
     assert done.returncode and len(done.stderr.splitlines()) == 1 and f"port {node.http_port}" in done.stderr
+
+
+def test_a_second_broker_on_the_machine_starts_without_the_default_port(lab):
+    node = lab.node(start=False)
+    node.host = f"127.1.{node.port >> 8}.{node.port & 255}"
+    command = node.command()
+    at = command.index("--http-port")
+    node.command = lambda: command[:at] + command[at + 2:]
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # Then something else holds it already.
+            held.enter_context(socket.create_server((node.host, 15672)))
+        node.start()
+    assert "no HTTP API or web UI" in node.log()
 
 
 def test_https(lab, pki):

@@ -6,6 +6,7 @@ To record a RabbitMQ that is blank, has its management plug-in, and listens on l
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 from urllib.parse import quote
@@ -327,7 +328,8 @@ def record(folder):
     wait_until(lambda: api.call("GET", "/api/overview").status == 200, "RabbitMQ's statistics to start")
     series = ".".join(api.get("/api/overview")["rabbitmq_version"].split(".")[:2])
     lines = (f"{json.dumps(label)}: {json.dumps(reply, sort_keys=True)}" for label, reply in Tour(api, 5672).run().items())
-    Path(folder, f"{series}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    without_paths = re.sub(r'"/[^"]+/[^"]+"', '"PATH"', ",\n".join(lines))
+    Path(folder, f"{series}.json").write_text(f"{{\n{without_paths}\n}}\n")
 
 
 if __name__ == "__main__":

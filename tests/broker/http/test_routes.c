@@ -32,17 +32,18 @@ START_TEST(variables_are_decoded_once)
     json_decref(expected);
 }
 
-START_TEST(what_cannot_be_a_name_finds_no_route)
+START_TEST(what_cannot_be_a_name_is_null)
 {
     char too_long[300] = "/api/queues/v/";
     memset(too_long + strlen(too_long), 'n', UINT8_MAX + 1);
-    const char *paths[] = {"/api/queues/v/a%00b", "/api/queues/v/%FF", too_long, "/api/queues/v/q/more", "", "/"};
+    const char *paths[] = {"/api/queues/v/a%00b", "/api/queues/v/%FF", too_long};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         json_t *variables = json_object();
-        ck_assert_ptr_null(find("PUT", paths[i], variables));
+        ck_assert_ptr_nonnull(find("PUT", paths[i], variables));
+        ck_assert(json_is_null(json_object_get(variables, "queue")));
         json_decref(variables);
     }
 }
 
 SUITE("routes", every_route_can_be_reached_and_names_an_operation_that_exists, variables_are_decoded_once,
-      what_cannot_be_a_name_finds_no_route)
+      what_cannot_be_a_name_is_null)
