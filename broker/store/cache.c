@@ -70,6 +70,12 @@ static bool shed_read_messages(struct page *page)
     return keeps;
 }
 
+void cache_trim_page(struct page *page)
+{
+    if (page->bytes > page->backlog->store->pools[POOL_LOADED].limit / 4)
+        shed_read_messages(page);
+}
+
 static void trim_loaded(struct pool *loaded)
 {
     while (loaded->bytes > loaded->limit) {

@@ -7,6 +7,8 @@ uint64_t cache_bytes(const struct store *store);
 
 /* Frees what is on disk already, and asks for the rest to be written. Borrowed messages become invalid. */
 void cache_trim(struct store *store);
+/* For a page between two reads. One that is read without a pause would otherwise never be trimmed. */
+void cache_trim_page(struct page *page);
 /* Adds the indexes that should leave memory to the frame that is being sealed, after its messages. */
 void cache_seal(struct store *store, struct frame *frame);
 /* Frees what was waiting for the batch that is now synced. */

@@ -340,6 +340,7 @@ static void take_pieces(struct page *page, struct fetch *fetch)
     struct backlog *backlog = page->backlog;
     page->fetch = NULL;
     page_move(page, POOL_LOADED);
+    cache_trim_page(page);
     if (page->chore) {
         list_remove(&page->chore_link);
         list_push(fetch->reader->chores.next, &page->chore_link);

@@ -60,6 +60,39 @@ START_TEST(cold_pages_are_shelved_also_after_a_crash_and_a_replay)
 }
 END_TEST
 
+struct eager {
+    struct rig *rig;
+    struct backlog *backlog;
+    uint64_t next, most_cached;
+};
+
+/* As a queue does, it asks for more before the store has trimmed its cache. */
+static void read_on(void *owner)
+{
+    struct eager *eager = owner;
+    for (struct entry entry; backlog_read(eager->backlog, eager->next, &entry) == ENTRY_FOUND;)
+        eager->next++;
+    eager->most_cached = max_u64(eager->most_cached, store_status(eager->rig->store).cached_bytes);
+}
+
+START_TEST(replaying_large_messages_stays_within_the_cache)
+{
+    struct rig rig;
+    struct backlog *backlog = start(&rig);
+    fill(&rig, backlog, (struct range){1, PAGE_IDS - 1}, 8000);
+    rig_close(&rig);
+    rig_open(&rig);
+    backlog = rig_backlog(&rig, 1);
+    struct eager eager = {&rig, backlog, .next = 1};
+    backlog_open(rig.store, (struct backlog_key){1, 1}, read_on, &eager);
+    read_on(&eager);
+    rig_settle(&rig);
+    ck_assert_uint_eq(eager.next, PAGE_IDS);
+    ck_assert_uint_lt(eager.most_cached, CACHE);
+    rig_deinit(&rig);
+}
+END_TEST
+
 START_TEST(a_second_replay_writes_nothing)
 {
     struct rig rig;
@@ -148,6 +181,7 @@ START_TEST(a_lasting_trickle_is_moved_less_and_pins_few_segments)
 }
 END_TEST
 
-SUITE("lasting backlogs", cold_pages_are_shelved_also_after_a_crash_and_a_replay, a_second_replay_writes_nothing,
+SUITE("lasting backlogs", cold_pages_are_shelved_also_after_a_crash_and_a_replay,
+      replaying_large_messages_stays_within_the_cache, a_second_replay_writes_nothing,
       compaction_moves_shelved_pages_and_those_being_read, slots_answer_without_their_messages,
       a_lasting_trickle_is_moved_less_and_pins_few_segments)
