@@ -19,8 +19,6 @@ const struct queue_spec *handle_spec(const struct handle *handle);
 uint64_t handle_identity(const struct handle *handle);
 bool handle_deleted(const struct handle *handle);
 const struct queue_type *handle_type(const struct handle *handle);
-/* True for `x-queue-type: quorum`. */
-bool handle_quorum(const struct handle *handle);
 /* True if deliveries should carry an `x-delivery-count` header. */
 bool handle_counts_deliveries(const struct handle *handle);
 /* The queue's own consumer timeout, from its arguments or policy. Zero if it has none. */

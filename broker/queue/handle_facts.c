@@ -21,11 +21,6 @@ const struct queue_type *handle_type(const struct handle *handle)
     return handle->rules.type;
 }
 
-bool handle_quorum(const struct handle *handle)
-{
-    return handle->rules.type->kind == QUEUE_QUORUM;
-}
-
 bool handle_counts_deliveries(const struct handle *handle)
 {
     return handle->rules.type->kind == QUEUE_QUORUM || handle->rules.delivery_limit != RULE_NONE;
