@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* A small cached read brings in this much, which takes hardly longer. The rest belongs to other queues. */
@@ -73,6 +74,10 @@ static void real_close(UNUSED struct disk *disk, int file)
 
 static int real_read(UNUSED struct disk *disk, int file, uint64_t offset, void *out, size_t size, size_t *got)
 {
+    *got = size;
+    if (size < NEIGHBOURHOOD_BYTES &&
+        preadv2(file, &(struct iovec){out, size}, 1, (off_t)offset, RWF_NOWAIT) == (ssize_t)size)
+        return 0; /* A neighbour's read brought it in. */
     if (size < NEIGHBOURHOOD_BYTES && !(fcntl(file, F_GETFL) & O_DIRECT))
         (void)posix_fadvise(file, (off_t)(offset - offset % NEIGHBOURHOOD_BYTES), NEIGHBOURHOOD_BYTES,
                             POSIX_FADV_WILLNEED);
