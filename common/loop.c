@@ -87,6 +87,11 @@ uint64_t loop_pass_age_ms(struct loop *loop)
     return read_clock(loop, CLOCK_MONOTONIC, &(uint64_t){0}) - start_ms;
 }
 
+uint64_t loop_fresh_wall_ms(struct loop *loop)
+{
+    return read_clock(loop, CLOCK_REALTIME, &(uint64_t){0});
+}
+
 void loop_random(UNUSED struct loop *loop, void *out, size_t size)
 {
     system_random(out, size);

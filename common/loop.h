@@ -27,6 +27,8 @@ uint64_t loop_now_ms(struct loop *loop);
 uint64_t loop_wall_ms(struct loop *loop);
 /* How long ago this pass's loop_now_ms was, by a new reading of the clock. */
 uint64_t loop_pass_age_ms(struct loop *loop);
+/* As loop_wall_ms, by a new reading of the clock. */
+uint64_t loop_fresh_wall_ms(struct loop *loop);
 
 /* Unpredictable bytes. */
 void loop_random(struct loop *loop, void *out, size_t size);

@@ -98,13 +98,12 @@ void delays_free(struct delays *delays)
 
 void delays_admit(struct delays *delays, const struct message *message, struct entry *entry)
 {
-    struct loop *loop = delays->queue->loop;
     uint64_t delay_ms = delay_asked_ms(properties_headers(message->properties));
     unsigned level = 0;
     while (delay_ms + 1 >= (SLOTS - 1) * slot_ms(level))
         level++;
-    /* The message may have come after this pass read the clock, and each reading drops up to a millisecond. */
-    entry->deadline_ms = loop_wall_ms(loop) + loop_pass_age_ms(loop) + 2 + delay_ms;
+    /* The message may have come after this pass read the clock, and a reading drops up to a millisecond. */
+    entry->deadline_ms = loop_fresh_wall_ms(delays->queue->loop) + 1 + delay_ms;
     entry->persistent = delays->queue->durable;
     place(delays, level, entry);
 }

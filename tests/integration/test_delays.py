@@ -1,6 +1,7 @@
 """The x-delayed-message exchange. Against RabbitMQ, these need the rabbitmq_delayed_message_exchange plug-in."""
 
 import decimal
+import json
 import random
 import time
 
@@ -10,7 +11,7 @@ from support.client import (NO_ROUTE, NOT_FOUND, PRECONDITION_FAILED, QUORUM, TR
                             declare, declare_exchange, depth, drain, fill, get, numbered, publish, refused)
 from support.manual import run_example
 from support.mirrors import wait_for_copies
-from support.nodes import start_all
+from support.nodes import BUILD, run, start_all
 from support.waiting import QUIET_S, eventually
 from support.web import api_of
 
@@ -44,6 +45,12 @@ def test_messages_arrive_by_their_time_and_never_early(site, ch):
         assert time.time() - start >= delay / 1000
         assert (message.body, message.headers) == (expected, {"x-delay": -delay, "a": 1})
         assert (message.method.exchange, message.method.routing_key, message.redelivered) == (exchange, "k", False)
+
+
+def test_equal_delays_keep_their_order_under_load(local):
+    done = run(BUILD / "warren-perf", "--uri", local.url, *"--delay 5 -C 20000 -r 100000 -s 2k -a --json --quiet".split())
+    summary = json.loads(done.stdout)
+    assert (summary["received"], summary["duplicated"], summary["out_of_order"]) == (20000, 0, 0)
 
 
 def test_what_is_no_positive_number_is_routed_at_once(local):

@@ -44,9 +44,9 @@ uint64_t loop_wall_ms(struct loop *loop)
     return UINT64_C(1700000000000) + loop_now_ms(loop);
 }
 
-uint64_t loop_pass_age_ms(UNUSED struct loop *loop)
+uint64_t loop_fresh_wall_ms(struct loop *loop)
 {
-    return 0;
+    return loop_wall_ms(loop);
 }
 
 /* rpc_ask is linked in with code that nodes need. Only programs call it, so it gets no loop. */

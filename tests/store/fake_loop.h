@@ -37,9 +37,9 @@ uint64_t loop_now_ms(struct loop *loop)
     return loop->now_ms + 1;
 }
 
-uint64_t loop_pass_age_ms(UNUSED struct loop *loop)
+uint64_t loop_fresh_wall_ms(struct loop *loop)
 {
-    return 0;
+    return loop_wall_ms(loop);
 }
 
 uint64_t loop_wall_ms(struct loop *loop)
