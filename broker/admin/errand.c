@@ -50,13 +50,13 @@ void errand_start(struct request *request, const struct channel_ops *ops, operat
     struct errand *errand = request->state = xmalloc(sizeof *errand);
     *errand = (struct errand){.request = request, .ops = ops, .next = next};
     const char *actor = request->order.actor ? request->order.actor : request->order.operation->name;
-    errand->session = session_new(request->broker->sessions,
-                                  &(struct session_options){.name = slice_from(actor),
-                                                            .user = request_text(request, "as"),
-                                                            .trusted = !request_argument(request, "as"),
-                                                            .hidden = true,
-                                                            .ops = &session_ops,
-                                                            .owner = errand});
+    errand->session =
+        session_new(request->broker->sessions, &(struct session_options){.name = slice_from(actor),
+                                                                         .user = request_text(request, "as"),
+                                                                         .trusted = !request_argument(request, "as"),
+                                                                         .hidden = true,
+                                                                         .ops = &session_ops,
+                                                                         .owner = errand});
     request->release = release;
     if (value_to_table(request_argument(request, "arguments"), &errand->arguments))
         session_open(errand->session, request_text(request, "vhost"));

@@ -12,7 +12,7 @@ from http.client import HTTPException
 import pytest
 from support.client import QUORUM, unique
 from support.mirrors import mirror_everything
-from support.nodes import run
+from support.nodes import ROOT, run
 from support.waiting import eventually, wait_until
 from support.web import api_of, path
 
@@ -221,6 +221,12 @@ def test_a_node_stops_cleanly_under_calls(node):
         finally:
             node.stop()
     assert [caller.result() for caller in callers] and set(statuses) <= {200, 201, 503}
+
+
+def test_bench_http_prints_figures(lab):
+    done = run(ROOT / "scripts/bench-http", "messages", "connections", "--scale", 0.002, "--dir", lab.dir)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "longest latency" in done.stdout
 
 
 @pytest.mark.skipif(not shutil.which("rabbitmqadmin"), reason="needs rabbitmqadmin, from the rabbitmq-server package")

@@ -104,7 +104,8 @@ def test_the_ui_and_the_api_are_served_under_a_prefix(lab):
     api = api_of(lab.node({"management.path_prefix": "/mq/"}))
     assert [api.call("GET", target).headers["Location"] for target in ("/", "/mq")] == ["/mq/", "/mq/"]
     page = api.call("GET", "/mq/")
-    assert page.data.lower().startswith(b"<!doctype") and "default-src 'none'" in page.headers["Content-Security-Policy"]
+    assert page.data.lower().startswith(b"<!doctype")
+    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
     assert api.call("GET", "/mq/", headers={"If-None-Match": page.headers["ETag"]}).status == 304
     assert api.get("/mq/api/whoami")["name"] == "guest"
     assert [api.call("GET", target).status for target in ("/api/whoami", "/mq/../Makefile", "/mqx")] == [404] * 3
@@ -233,7 +234,8 @@ def test_https(lab, pki):
     port = lab.port()
     node = lab.node({"management.ssl.port": port, "management.ssl.certfile": lab.dir / "https.pem",
                      "management.ssl.keyfile": lab.dir / "https.key", "management.ssl.cacertfile": pki / "ca.pem",
-                     "management.ssl.verify": "verify_peer", "management.ssl.fail_if_no_peer_cert": "true"}, start=False)
+                     "management.ssl.verify": "verify_peer", "management.ssl.fail_if_no_peer_cert": "true"},
+                    start=False)
     assert "management.ssl.certfile" in run(*node.command()).stderr
     install("server")
     node.start()
@@ -246,7 +248,8 @@ def test_https(lab, pki):
     context.load_cert_chain(pki / "client.pem", pki / "client.key")
     api.ok("PUT", "/api/global-parameters/large", {"value": "x" * 900000})
     assert len(api.get("/api/global-parameters/large")["value"]) == 900000
-    assert "; Secure" in api.call("POST", "/api/login", {"username": "guest", "password": "guest"}).headers["Set-Cookie"]
+    login = api.call("POST", "/api/login", {"username": "guest", "password": "guest"})
+    assert "; Secure" in login.headers["Set-Cookie"]
     assert {"https", "http"} <= {row["protocol"] for row in api.get("/api/overview")["listeners"]}
     install("renewed")
     node.process.send_signal(signal.SIGHUP)

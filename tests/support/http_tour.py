@@ -117,7 +117,8 @@ class Tour:
         self("PUT /queues/other/elsewhere", {"durable": True})
         self("PUT /queues/missing/q", {"durable": True})
         for target in (f"exchanges/{V}", f"exchanges/{V}/x", f"exchanges/{V}/amq.default", f"exchanges/{V}/missing",
-                       "exchanges/missing", "queues/missing", f"queues/{V}/missing", "queues?columns=vhost,name,durable"):
+                       "exchanges/missing", "queues/missing", f"queues/{V}/missing",
+                       "queues?columns=vhost,name,durable"):
             self(f"GET /{target}", keep=without_plugin_exchanges)
 
     def bindings(self):
@@ -279,7 +280,8 @@ class Tour:
         queue = json.dumps({"queues": [{"vhost": "other", "name": "uploaded", "durable": True, "auto_delete": False,
                                         "arguments": {}}]})
         form = (f'--cut\r\nContent-Disposition: form-data; name="note"\r\n\r\nx\r\n'
-                f'--cut\r\nContent-Disposition: form-data; name="file"; filename="d.json"\r\n\r\n{queue}\r\n--cut--\r\n')
+                f'--cut\r\nContent-Disposition: form-data; name="file"; filename="d.json"\r\n\r\n{queue}'
+                f'\r\n--cut--\r\n')
         self("POST /definitions", form.encode(), headers={"Content-Type": "multipart/form-data; boundary=cut"})
         self("POST /definitions", b"[")
         self("POST /definitions", {"queues": [{"vhost": "missing", "name": "q"}]})
@@ -327,7 +329,8 @@ def record(folder):
     api = Api("localhost", 15672)
     wait_until(lambda: api.call("GET", "/api/overview").status == 200, "RabbitMQ's statistics to start")
     series = ".".join(api.get("/api/overview")["rabbitmq_version"].split(".")[:2])
-    lines = (f"{json.dumps(label)}: {json.dumps(reply, sort_keys=True)}" for label, reply in Tour(api, 5672).run().items())
+    replies = Tour(api, 5672).run()
+    lines = (f"{json.dumps(label)}: {json.dumps(reply, sort_keys=True)}" for label, reply in replies.items())
     without_paths = re.sub(r'"/[^"]+/[^"]+"', '"PATH"', ",\n".join(lines))
     Path(folder, f"{series}.json").write_text(f"{{\n{without_paths}\n}}\n")
 
