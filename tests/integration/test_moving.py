@@ -54,13 +54,15 @@ def assert_works(node, connect):
     with refused(channel, 403):
         publish(channel, "order.eu.created", "denied", exchange="events")
     channel = connect(node, "orders")
-    publish(channel, "order.eu.created", "paid", exchange="events", headers={"paid": True, "amount": 100, "region": "eu"})
+    headers = {"paid": True, "amount": 100, "region": "eu"}
+    publish(channel, "order.eu.created", "paid", exchange="events", headers=headers)
     publish(channel, "order.eu.created", "open", exchange="events", headers={"paid": False})
     publish(channel, "capped", "1", "2", "3", exchange="amq.direct")
-    assert [bodies(drain(channel, name)) for name in ("work", "ledger", "capped")] == [["paid", "open"], ["paid"], ["2", "3"]]
+    assert [bodies(drain(channel, name)) for name in ("work", "ledger", "capped")] == [
+        ["paid", "open"], ["paid"], ["2", "3"]]
     declare(channel, {"x-max-priority": 5, "x-max-length-bytes": 5_000_000_000, "x-overflow": "reject-publish",
                       "x-single-active-consumer": True}, name="work")
-    assert "history\tstream\tretention\t2\n" in node.ctl("list_queues", "-p", "orders", "name", "type", "policy", "messages")
+    assert "history\tstream\tretention\t2\n" in node.ctl("list_queues", "-p", "orders", "name,type,policy,messages")
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -160,11 +162,21 @@ def test_more_items_than_one_commit_takes(node):
     assert len(json.loads(node.ctl("export_definitions"))["bindings"]) == 2501
 
 
+def test_nodes_that_load_the_same_file_at_once_agree(lab):
+    path = lab.dir / "definitions.json"
+    path.write_text(json.dumps(GUEST | {"queues": [{"name": f"q{i}"} for i in range(2500)]}))
+    nodes = [lab.node({"load_definitions": path}, start=False) for _ in range(3)]
+    for node in nodes:
+        node.flags = ["--join", nodes[0].address]
+    start_all(nodes)
+    assert nodes[2].ctl("-s", "list_queues", "state") == "running\n" * 2500
+
+
 def test_a_folder_loads_as_one_whole_and_again_only_when_it_changes(lab):
     folder = lab.dir / "definitions"
     folder.mkdir()
     (folder / "1-queues.json").write_text(json.dumps({"queues": [{"name": "q"}], "users": [{"name": "guest"}]}))
-    (folder / "2-users.json").write_bytes(b"\xef\xbb\xbf" + json.dumps(GUEST, indent="\t").replace("\n", "\r\n").encode())
+    (folder / "2-users.json").write_text(json.dumps(GUEST, indent="\t"), "utf-8-sig", newline="\r\n")
     (folder / "notes.txt").write_text("not JSON")
     node = lab.node({"management.load_definitions": folder, "definitions.skip_if_unchanged": "true"})
     node.ctl("authenticate_user", "guest", "guest")
@@ -181,7 +193,8 @@ def test_a_folder_loads_as_one_whole_and_again_only_when_it_changes(lab):
 def test_passwords_can_be_hashed_for_the_way_back(lab):
     node = lab.node({"password_hashing_module": "rabbit_password_hashing_sha512"})
     node.ctl("add_user", "ann", "secret")
-    assert json.loads(node.ctl("export_definitions"))["users"][0]["hashing_algorithm"] == "rabbit_password_hashing_sha512"
+    [ann, _] = json.loads(node.ctl("export_definitions"))["users"]
+    assert ann["hashing_algorithm"] == "rabbit_password_hashing_sha512"
     node.ctl("authenticate_user", "ann", "secret")
 
 

@@ -24,6 +24,7 @@ mount -t tmpfs none "$1"
 mount -t tmpfs none /run
 dpkg --no-triggers --install warren_*.deb >/dev/null
 test -L /etc/systemd/system/multi-user.target.wants/warren.service
+setpriv --reuid nobody warren --check >/dev/null
 echo 'cluster_name = packaged' >/etc/warren/conf.d/10-name.conf
 serve() {
     number=$1 && shift

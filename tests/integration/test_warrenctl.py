@@ -100,7 +100,8 @@ def test_parameters_are_kept_until_their_virtual_host_goes(node, connect):
     node.ctl("set_cluster_name", "shop")
     assert connect(node).connection._impl.server_properties["cluster_name"] == "shop"
     node.restart()
-    assert node.ctl("-s", "list_parameters", "-p", "v") == 'plug-in\ts\t{"a":[1]}\nvhost-limits\tlimits\t{"max-queues":3}\n'
+    assert node.ctl("-s", "list_parameters", "-p", "v").splitlines() == [
+        'plug-in\ts\t{"a":[1]}', 'vhost-limits\tlimits\t{"max-queues":3}']
     assert node.ctl("-s", "list_global_parameters") == "answer\t42\ncluster_name\t\"shop\"\n"
     assert "must be text" in node.refusal("set_global_parameter", "cluster_name", "1")
     node.ctl("clear_global_parameter", "cluster_name")
@@ -140,7 +141,8 @@ def test_certificates_that_expire_soon_fail_the_check(lab):
     run("openssl", "req", "-x509", "-newkey", "ed25519", "-noenc", "-subj", "/CN=soon", "-days", 10, "-out", path,
         "-keyout", os.devnull, check=True)
     node = lab.node({"ssl_options.certfile": path})
-    assert [(row["subject"], row["days_left"] in (9, 10)) for row in node.ctl_json("certificates")] == [("CN=soon", True)]
+    [row] = node.ctl_json("certificates")
+    assert (row["subject"], row["days_left"] in (9, 10)) == ("CN=soon", True)
     assert "CN=soon" in node.refusal("check_certificate_expiration")
     node.ctl("check_certificate_expiration", "--within", 8, "--unit", "days")
     node.refusal("check_certificate_expiration", "--unit", "hours", status=64)
@@ -170,7 +172,9 @@ def test_a_report_covers_every_virtual_host_and_holds_no_secret(lab, connect):
     node.ctl("set_parameter", "plug-in", "s", '{"src-uri": "amqp://a:sesame@b"}')
     declare(connect(node, "v"), name="orders")
     report = node.ctl("report")
-    assert ("Majority: yes" in report, "\norders\tclassic\trunning" in report, "sesame" in report) == (True, True, False)
+    assert "Majority: yes" in report
+    assert "\norders\tclassic\trunning" in report
+    assert "sesame" not in report
 
 
 @pytest.fixture

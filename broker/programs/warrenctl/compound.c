@@ -11,7 +11,7 @@
 
 enum { CONNECT_TIMEOUT_S = 5 };
 
-/* With the options of `whole`. Takes the arguments, which the caller releases through the result. */
+/* With the options of `whole`. The caller releases the arguments. */
 static struct command part_of(const struct command *whole, const char *operation, json_t *arguments)
 {
     struct command part = *whole;

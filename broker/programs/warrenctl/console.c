@@ -26,9 +26,10 @@ int console_emit(struct buf *text, const char *path)
     FILE *file = path ? fopen(path, "w") : stdout;
     bool written = file && (!text->size || fwrite(text->data, 1, text->size, file) == text->size);
     written = file && (path ? fclose(file) : fflush(file)) == 0 && written;
+    bool unread = !written && errno == EPIPE; /* As after `| head`, which needs no complaint. */
     struct error error;
     if (!written)
         error_set(&error, 0, "cannot write to %s: %s", path ? path : "standard output", strerror(errno));
     buf_deinit(text);
-    return written ? EX_OK : console_fail(EX_IOERR, &error);
+    return written ? EX_OK : unread ? EX_IOERR : console_fail(EX_IOERR, &error);
 }

@@ -146,20 +146,9 @@ static int await_exit(struct rpc_target *target, struct admin_order order)
     return gone ? EX_OK : console_fail(EX_TEMPFAIL, &error);
 }
 
-static int read_answer(struct slice reply, json_t **result)
-{
-    struct admin_answer answer;
-    struct error room;
-    json_t *envelope = envelope_read_answer(reply, &answer, &room);
-    int status = answer.error ? console_fail(status_of_fault(answer.error->code), answer.error) : EX_OK;
-    for (size_t i = 0; !answer.error && i < json_array_size(answer.warnings); i++)
-        console_say("Warning", json_string_value(json_array_get(answer.warnings, i)));
-    *result = answer.error ? NULL : json_incref(answer.result);
-    json_decref(envelope);
-    return status;
-}
-
-int remote_ask(const struct command *command, struct rpc_target *target, json_t **result)
+/* Sets *answer, which borrows from *envelope, unless it fails. The caller releases *envelope either way. */
+static int consult(const struct command *command, struct rpc_target *target, json_t **envelope,
+                   struct admin_answer *answer)
 {
     const struct operation *operation = command->operation;
     struct admin_order order = {operation, command->arguments, .timeout_ms = command->timeout_ms};
@@ -167,28 +156,52 @@ int remote_ask(const struct command *command, struct rpc_target *target, json_t 
         order.timeout_ms = operation->pace == PACE_QUICK ? DEFAULT_TIMEOUT_MS : AWAIT_TIMEOUT_MS;
     struct buf reply = {0};
     struct error error;
-    *result = NULL;
-    int status = ask_until_heard(command, target, &order, &reply, &error)
-                     ? read_answer(buf_slice(&reply), result)
-                     : console_fail(error.code == RPC_TIMEOUT ? EX_TEMPFAIL : EX_UNAVAILABLE, &error);
+    bool heard = ask_until_heard(command, target, &order, &reply, &error);
+    *envelope = heard ? envelope_read_answer(buf_slice(&reply), answer, &error) : NULL;
     buf_deinit(&reply);
+    if (!heard)
+        return console_fail(error.code == RPC_TIMEOUT ? EX_TEMPFAIL : EX_UNAVAILABLE, &error);
+    if (answer->error)
+        return console_fail(status_of_fault(error.code), &error);
     bool waits = operation->pace == PACE_ENDS_NODE && !json_object_get(command->arguments, "no-wait");
-    return status == EX_OK && waits ? await_exit(target, order) : status;
+    return waits ? await_exit(target, order) : EX_OK;
+}
+
+int remote_ask(const struct command *command, struct rpc_target *target, json_t **result)
+{
+    struct admin_answer answer = {0};
+    json_t *envelope;
+    int status = consult(command, target, &envelope, &answer);
+    *result = json_incref(answer.result);
+    json_decref(envelope);
+    return status;
+}
+
+/* Warnings come last, where a long list does not scroll them away. */
+static int show(const struct command *command, const struct admin_answer *answer)
+{
+    const char *path = json_string_value(json_object_get(command->arguments, "output"));
+    struct buf text = {0};
+    if (command->columns)
+        gaps_restore(answer->result, command->columns);
+    output_result(command, answer->result, &text);
+    int status = console_emit(&text, path && strcmp(path, "-") != 0 ? path : NULL);
+    for (size_t i = 0; i < json_array_size(answer->warnings); i++)
+        console_say("Warning", json_string_value(json_array_get(answer->warnings, i)));
+    return status;
 }
 
 int remote_run(const struct command *command, struct rpc_target *target)
 {
-    const char *path = json_string_value(json_object_get(command->arguments, "output"));
-    struct buf text = {0};
-    json_t *result = NULL;
-    output_banner(command, &text);
-    int status = console_emit(&text, NULL);
-    if (status == EX_OK && (status = remote_ask(command, target, &result)) == EX_OK) {
-        if (command->columns)
-            gaps_restore(result, command->columns);
-        output_result(command, result, &text);
-        status = console_emit(&text, path && strcmp(path, "-") != 0 ? path : NULL);
-    }
-    json_decref(result);
+    struct admin_answer answer = {0};
+    struct buf banner = {0};
+    json_t *envelope = NULL;
+    output_banner(command, &banner);
+    int status = console_emit(&banner, NULL);
+    if (status == EX_OK)
+        status = consult(command, target, &envelope, &answer);
+    if (status == EX_OK)
+        status = show(command, &answer);
+    json_decref(envelope);
     return status;
 }
