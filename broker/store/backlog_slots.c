@@ -2,19 +2,13 @@
 #include "broker/store/page.h"
 #include "broker/store/reader.h"
 
-static void await_index(struct page *page)
-{
-    page->backlog->waiting = true;
-    reader_add_chore(page);
-}
-
 enum entry_read backlog_describe(struct backlog *backlog, uint64_t id, struct entry *out)
 {
     if (!ranges_contain(&backlog->live, id))
         return ENTRY_NONE;
     struct page *page = page_find(backlog, id);
     if (!bits_has(&page->resident, id % PAGE_IDS)) {
-        await_index(page);
+        reader_await_index(page);
         return ENTRY_LOADING;
     }
     const struct slot *slot = page_slot(page, id % PAGE_IDS);
@@ -35,7 +29,7 @@ uint64_t backlog_skip(struct backlog *backlog, uint64_t id, uint64_t weight)
             weight -= index->weight;
             id = page->first_id + PAGE_IDS;
         } else {
-            await_index(page);
+            reader_await_index(page);
             break;
         }
     }

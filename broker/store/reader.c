@@ -504,6 +504,13 @@ void reader_look_ahead(struct backlog *backlog, uint64_t id, bool ready_only)
     }
 }
 
+void reader_await_index(struct page *page)
+{
+    page->backlog->waiting = true;
+    if (!page->fetch && page->backlog->store->running)
+        fetch_index(page, false);
+}
+
 void reader_widen(struct backlog *backlog)
 {
     backlog->ahead_bytes = (uint32_t)min_u64(MAX_AHEAD_BYTES, 2 * backlog->ahead_bytes + MIN_AHEAD_BYTES);

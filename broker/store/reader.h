@@ -11,6 +11,8 @@ void reader_free(struct reader *reader);
 
 /* Starts reading a live entry, if it is not in memory, and those that follow it. */
 void reader_look_ahead(struct backlog *backlog, uint64_t id, bool ready_only);
+/* Starts reading a page's index and nothing else, for an owner that waits. */
+void reader_await_index(struct page *page);
 /* What was read ahead is being used, so more is worth reading. */
 void reader_widen(struct backlog *backlog);
 /* Calls a waiting owner back later in this pass. */
