@@ -2,8 +2,8 @@
 
 #include "broker/admin/values.h"
 #include "broker/amqp/properties.h"
-#include "broker/amqp/utf8.h"
 #include "broker/auth/document.h"
+#include "common/utf8.h"
 
 #include <openssl/evp.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #include "broker/amqp/amqp_channel.h"
 #include "broker/amqp/handshake.h"
 #include "broker/amqp/table.h"
-#include "broker/amqp/utf8.h"
 #include "broker/session/session.h"
+#include "common/utf8.h"
 
 enum {
     MAX_HELD_BYTES = 256 * 1024,

@@ -1,7 +1,7 @@
 #include "broker/amqp/table_json.h"
 
 #include "broker/amqp/table.h"
-#include "broker/amqp/utf8.h"
+#include "common/utf8.h"
 
 #include <math.h>
 

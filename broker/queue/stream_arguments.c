@@ -1,8 +1,8 @@
 #include "broker/queue/stream_arguments.h"
 
 #include "broker/amqp/reply.h"
-#include "broker/amqp/utf8.h"
 #include "broker/filter/filter.h"
+#include "common/utf8.h"
 
 enum { SECOND_MS = 1000, DAY_S = 86400, MOST_INTERVAL_DIGITS = 12 };
 

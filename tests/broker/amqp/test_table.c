@@ -1,6 +1,6 @@
 #include "broker/amqp/table.h"
 #include "broker/amqp/table_json.h"
-#include "broker/amqp/utf8.h"
+#include "common/utf8.h"
 #include "tests/broker/amqp/dice.h"
 #include "tests/support/suite.h"
 
