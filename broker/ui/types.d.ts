@@ -89,6 +89,7 @@ interface Queue extends Declared, Depths {
     messages_to_sync?: Record<string, number>;
     message_bytes?: number;
     oldest_ready_age_ms?: number;
+    oldest_unacknowledged_age_ms?: number;
     consumers?: number;
     consumer_details?: Consumer[];
     operator_policy?: string;
@@ -163,14 +164,19 @@ interface Shovel extends Partial<Record<`${"src" | "dest"}_${"uri" | "queue" | "
     pending?: number;
 }
 
-interface FederationLink extends Record<"vhost" | "id" | "node" | "upstream" | "status" | "queue" | "exchange", string> {
+interface FederationLink extends Record<"vhost" | "id" | "node" | "upstream" | "queue" | "exchange", string> {
+    status: string;
     type: "queue" | "exchange";
     uri?: string;
     error?: string;
     forwarded?: number;
 }
 
-interface Policy extends Record<"vhost" | "name" | "pattern" | "apply-to", string> { priority: number; definition: Table }
+interface Policy extends Record<"vhost" | "name" | "pattern" | "apply-to", string> {
+    priority: number;
+    definition: Table;
+}
+
 interface User { name: string; tags: string[] }
 interface Vhost extends Counted, Depths { name: string; description?: string }
 

@@ -11,7 +11,7 @@ import { button, menu, muted, notice } from "./widgets.js";
 
 const REFRESH_MS = 2000;
 /** A page that is slow to load waits this many times as long, so that watching a busy node adds little to its load. */
-const REST_FACTOR = 5;
+const REST_FACTOR = 3;
 /** @type {Record<string, string>} The API words these as RabbitMQ does. */
 const LOGIN_REFUSALS = {
     Not_Authorized: "The user name or the password is wrong.",
@@ -164,7 +164,9 @@ async function load() {
     state.vhosts = vhosts.map(({ name }) => name);
     state.vhost = state.vhosts.find(name => name === sessionStorage.getItem("vhost")) ?? "";
     const page = await loadPage();
-    return [takeWarnings().map(text => notice("warn", "Incomplete:", text)), page];
+    // A node that is away makes each request warn of it.
+    const [warning] = takeWarnings();
+    return [warning && notice("warn", "Some figures are missing:", warning), page];
 }
 
 async function update() {

@@ -20,8 +20,10 @@ function laggards({ slave_nodes: slaves = [], synchronised_slave_nodes: synchron
  * @param {string} node
  */
 export function copyOn(queue, node) {
-    if (node === queue.node)
-        return queue.state === "down" ? badge("master, down", "bad") : h("span.badge.accent.solid", {}, "master");
+    if (node === queue.node) {
+        return queue.state === "running" ? h("span.badge.accent.solid", {}, "master")
+            : badge(`master, ${queue.state}`, "bad");
+    }
     if (!queue.slave_nodes?.includes(node))
         return muted("·");
     if (!laggards(queue).includes(node))
@@ -67,7 +69,7 @@ function synchronise(queue) {
 function promote(queue, node) {
     ask(`Promote the slave on ${node}?`, "Promote and lose messages",
         h("p", {}, `This slave is not synchronised. Confirmed messages that it has not fetched from ${queue.node} ` +
-            `are lost for good, and settled ones may return. Starting ${queue.node} again loses nothing.`),
+            `are lost for good, and settled ones may return. If you can, start ${queue.node} instead.`),
         () => give(queue, { action: "promote", node, force: true }).then(() => `Promoted the slave on ${node}.`),
         "danger");
 }

@@ -66,7 +66,7 @@ function restartButton(what, target) {
 
 /** @param {Child} main @param {string | undefined} detail */
 function withDetail(main, detail) {
-    return [main, detail && h("code.muted", {}, detail)];
+    return [main, detail && h("small", {}, detail)];
 }
 
 /** @param {string | undefined} queue @param {string | undefined} exchange @param {string | undefined} uri */

@@ -60,6 +60,12 @@ function features(queue) {
     ];
 }
 
+/** @param {string} title @param {string} counter @returns {Column<Queue>} */
+function rateColumn(title, counter) {
+    return figure(title, queue => rate(queue.state === "running" ? rateOf(queue.message_stats, counter) : null),
+        `message_stats.${counter}_details.rate`);
+}
+
 /** @type {Page} */
 export async function queuesPage() {
     /** @type {Paged<Queue>} */
@@ -75,9 +81,8 @@ export async function queuesPage() {
             figure("Ready", queue => count(queue.messages_ready), "messages_ready"),
             figure("Unacked", queue => count(queue.messages_unacknowledged), "messages_unacknowledged"),
             figure("Consumers", queue => count(queue.consumers), "consumers"),
-            figure("In", queue => rate(rateOf(queue.message_stats, "publish")), "message_stats.publish_details.rate"),
-            figure("Out", queue => rate(rateOf(queue.message_stats, "deliver_get")),
-                "message_stats.deliver_get_details.rate"),
+            rateColumn("In", "publish"),
+            rateColumn("Out", "deliver_get"),
         ], "queues")),
     ];
 }
@@ -106,15 +111,18 @@ function deleteQueue({ vhost, name, messages, consumers = 0 }, target) {
 
 /** @param {Queue} queue */
 async function overview(queue) {
-    const oldest = queue.oldest_ready_age_ms;
-    const [copies, groups] = await Promise.all([
-        copiesCard(queue), queue.type === "stream" && queue.state === "running" && groupsCard(queue)]);
+    const stream = queue.type === "stream", age = (ms = 0) => duration(ms ? ms / 1000 : null);
+    const [copies, groups] =
+        await Promise.all([copiesCard(queue), stream && queue.state === "running" && groupsCard(queue)]);
     return [
         tiles({
-            Ready: count(queue.messages_ready),
-            Unacked: count(queue.messages_unacknowledged),
+            ...stream ? { Messages: count(queue.messages) } : {
+                Ready: count(queue.messages_ready),
+                "Oldest ready": age(queue.oldest_ready_age_ms),
+                Unacked: count(queue.messages_unacknowledged),
+                "Oldest unacked": age(queue.oldest_unacknowledged_age_ms),
+            },
             Size: bytes(queue.message_bytes),
-            "Oldest ready": duration(oldest ? oldest / 1000 : null),
             Consumers: count(queue.consumers),
         }),
         groups,
