@@ -15,7 +15,7 @@ from support.nodes import HOST
 from support.waiting import wait_until
 
 FLAGS = [
-    "--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--window-size=1280,900",
+    "--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--window-size=1000,750",
     # Chromium can reach nothing but the test's own servers.
     "--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings",
     "--no-proxy-server", f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",
