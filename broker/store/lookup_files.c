@@ -285,7 +285,7 @@ static void shrink(struct lookup *lookup)
 
 void runs_review(struct lookup *lookup)
 {
-    if (list_empty(&lookup->runs) || lookup->unloaded_runs)
+    if (!lookup->backlog || lookup->unloaded_runs)
         return;
     shrink(lookup);
     struct run *tiers[TIERS][RUN_MERGE_WIDTH];

@@ -26,7 +26,7 @@ static void scan(struct slice scheme, struct slice message, lookup_visitor *visi
 {
     uint64_t id;
     memcpy(&id, message.data, sizeof id);
-    for (uint8_t kind = 0; kind < TERMS; kind++) {
+    for (uint8_t kind = 0; kind < (uint8_t)TERMS; kind++) {
         uint64_t value = value_of(scheme, kind, id);
         visit(owner, (struct lookup_term){kind, slice_of(&value, sizeof value)});
     }
