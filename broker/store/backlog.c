@@ -95,8 +95,7 @@ void backlog_free(struct backlog *backlog)
 {
     struct store *store = backlog->store;
     backlog->waiting = false;
-    if (backlog->lookup)
-        lookup_close(backlog->lookup);
+    lookup_close(backlog);
     for (struct span span = span_over(0, UINT64_MAX); span_next(&span, backlog, &backlog->live);)
         page_free(span.page);
     if (backlog->tail)

@@ -100,8 +100,11 @@ static void discard_buffer(struct lookup *lookup)
     reset_buffer(lookup);
 }
 
-void lookup_close(struct lookup *lookup)
+void lookup_close(struct backlog *backlog)
 {
+    struct lookup *lookup = backlog->lookup;
+    if (!lookup)
+        return;
     runs_free(lookup, false);
     discard_buffer(lookup);
     ranges_deinit(&lookup->missing);
@@ -110,7 +113,7 @@ void lookup_close(struct lookup *lookup)
     list_remove(&lookup->started_link);
     list_remove(&lookup->stalled_link);
     slice_free(lookup->scheme);
-    lookup->backlog->lookup = NULL;
+    backlog->lookup = NULL;
     lookup->backlog = NULL;
     if (!lookup->jobs)
         free(lookup);
@@ -118,10 +121,9 @@ void lookup_close(struct lookup *lookup)
 
 void lookup_stop(struct backlog *backlog)
 {
-    if (!backlog->lookup)
-        return;
-    runs_free(backlog->lookup, true);
-    lookup_close(backlog->lookup);
+    if (backlog->lookup)
+        runs_free(backlog->lookup, true);
+    lookup_close(backlog);
 }
 
 static void tick(struct timer *timer)

@@ -51,8 +51,8 @@ struct lookups {
 void lookups_recover(struct store *store);
 /* After the last backlog is freed. Accepts NULL. */
 void lookups_free(struct lookups *all);
-/* Ends an index, and leaves its runs on disk. */
-void lookup_close(struct lookup *lookup);
+/* Ends the index, if there is one, and leaves its runs on disk. */
+void lookup_close(struct backlog *backlog);
 void lookup_add(struct lookup *lookup, const struct entry *entry);
 /* Has it go on building in this pass. */
 void lookup_wake(struct lookup *lookup);
