@@ -12,7 +12,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion $(if $(WERROR),-Werror)
 SANITIZE_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 BASE_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS) $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
 COMPILE := $(CC) $(BASE_CFLAGS) $(CPPFLAGS) $(CFLAGS)
-LINK = $(COMPILE) $(LDFLAGS) -o $@ $^ $(shell pkg-config --libs $(PACKAGES)) -lm
+LINK = $(COMPILE) $(LDFLAGS) -o $@ $^ $(shell pkg-config --libs $(PACKAGES)) -lwslay -lm
 PARALLEL := --no-print-directory -j$(JOBS)
 
 # Each folder in broker/programs/ is one program. Everything else is the library.

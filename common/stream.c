@@ -96,12 +96,14 @@ void stream_end(struct stream *stream, const char *why)
 
 static size_t unsent(const struct stream *stream)
 {
-    return spool_size(&stream->output) + spool_size(&stream->sealed);
+    return spool_size(&stream->output) + spool_size(&stream->sealed) + stream->unframed.buf.size;
 }
 
 struct buf *stream_output(struct stream *stream)
 {
     flush_later(stream);
+    if (UNLIKELY(stream->websocket))
+        return stream_websocket_output(stream);
     return LIKELY(stream->output.buf.data) ? &stream->output.buf : spool_open(stream->net, &stream->output);
 }
 
@@ -162,10 +164,10 @@ static void end_output(struct stream *stream)
         stream_close(stream);
 }
 
-/* Sends the alert that TLS has made, if the socket has room, and ends the stream. */
-static void end_tls(struct stream *stream, const char *why)
+/* Sends the alert that TLS has made, or WebSocket's closing frame, if the socket has room, and ends the stream. */
+static void end_by_layer(struct stream *stream, const char *why)
 {
-    send_once(stream, &stream->sealed);
+    send_once(stream, stream->tls ? &stream->sealed : &stream->output);
     if (stream->input_ended && !stream->ops)
         stream_close(stream);
     else
@@ -175,12 +177,14 @@ static void end_tls(struct stream *stream, const char *why)
 static void flush(struct task *task)
 {
     struct stream *stream = CONTAINER_OF(task, struct stream, flush);
+    if (UNLIKELY(stream->websocket))
+        stream_websocket_seal(stream);
     if (!connected(stream) || stream->blocked)
         return;
     stream_congested(stream);
     struct error why;
     if (stream->tls && stream->ready && !stream_tls_seal(stream, &why)) {
-        end_tls(stream, why.text);
+        end_by_layer(stream, why.text);
         return;
     }
     send_once(stream, stream->tls ? &stream->sealed : &stream->output);
@@ -254,14 +258,37 @@ static void deliver(struct stream *stream, const struct buf *input)
         offer_kept(&stream->offer);
 }
 
-static void decrypt(struct stream *stream, struct slice ciphertext, struct buf *input)
+static bool decrypt(struct stream *stream, struct slice ciphertext, struct buf *input, struct error *why)
 {
-    struct error why;
-    bool open = stream_tls_open(stream, ciphertext, input, &why);
+    bool open = stream_tls_open(stream, ciphertext, input, why);
     if (spool_size(&stream->sealed))
         flush_later(stream);
     if (!stream->ready && (SSL_is_init_finished(stream->tls) || input->size))
         become_ready(stream);
+    return open;
+}
+
+static bool unframe(struct stream *stream, struct buf *input, size_t from, struct error *why)
+{
+    struct error ignored;
+    flush_later(stream);
+    if (stream_websocket_open(stream, input, from, why))
+        return true;
+    stream_websocket_seal(stream);
+    if (stream->tls)
+        stream_tls_seal(stream, &ignored);
+    return false;
+}
+
+/* Passes what was just read through TLS and WebSocket. Without TLS, it lies at the end of `input`, not yet counted. */
+static void unwrap(struct stream *stream, struct slice received, struct buf *input)
+{
+    struct error why;
+    size_t from = input->size;
+    bool open = !stream->tls || decrypt(stream, received, input, &why);
+    input->size += stream->tls ? 0 : received.size;
+    if (UNLIKELY(stream->websocket))
+        open &= unframe(stream, input, from, &why);
     deliver(stream, input);
     if (open || stream->closed)
         return;
@@ -269,7 +296,7 @@ static void decrypt(struct stream *stream, struct slice ciphertext, struct buf *
         stream->held_end = xstrdup(why.text);
         watch_as_needed(stream);
     } else {
-        end_tls(stream, why.text);
+        end_by_layer(stream, why.text);
     }
 }
 
@@ -308,12 +335,7 @@ static void receive(struct stream *stream)
     }
     size_t got = size > 0 ? (size_t)size : 0;
     note_traffic(stream, &stream->bytes_read, got);
-    if (stream->tls) {
-        decrypt(stream, slice_of(target->data, got), input);
-    } else {
-        input->size += got;
-        deliver(stream, input);
-    }
+    unwrap(stream, slice_of(target->data + target->size, got), input);
 }
 
 static void check_paused(struct stream *stream)
@@ -389,7 +411,7 @@ void stream_connected(struct stream *stream)
     if (!stream->tls)
         become_ready(stream);
     else if (stream->outgoing)
-        decrypt(stream, SLICE(""), gather_input(stream));
+        unwrap(stream, SLICE(""), gather_input(stream));
 }
 
 static void start(struct task *task)
@@ -403,6 +425,10 @@ static void start(struct task *task)
 
 void stream_start(struct stream *stream, SSL *tls, const struct stream_ops *ops, void *owner)
 {
+    if (stream->ops) {
+        stream_adopt(stream, ops, owner);
+        return;
+    }
     if (tls)
         stream_tls_attach(stream, tls);
     stream->ops = ops;
@@ -423,6 +449,8 @@ void stream_free(struct stream *stream)
     list_remove(&stream->link);
     task_cancel(&stream->reap);
     SSL_free(stream->tls);
+    stream_websocket_free(stream->websocket);
+    buf_deinit(&stream->unframed.buf);
     free(stream->held_end);
     buf_deinit(&stream->input.buf);
     buf_deinit(&stream->output.buf);

@@ -1,4 +1,4 @@
-/* TCP listeners and connections, plain or TLS, on the loop. The only module that touches sockets.
+/* TCP listeners and connections, plain, TLS or WebSocket, on the loop. The only module that touches sockets.
  *
  * A stream reads one large piece per pass into memory that all streams share, and keeps only what its owner leaves.
  * Output is written once, when the pass ends. An idle stream holds no buffers. No function here runs a callback. */
@@ -44,10 +44,16 @@ void listener_free(struct listener *listener);
 /* Resolves off the loop and tries each address. Call stream_start next; a failure comes as on_end. */
 struct stream *stream_connect(struct net *net, const char *host, uint16_t port);
 
-/* Begins I/O. `tls` is NULL, or an SSL object that the stream now owns; the stream sets its direction and BIOs. */
+/* Begins I/O. `tls` is NULL, or an SSL object that the stream now owns; the stream sets its direction and BIOs.
+ * For a stream that has started already it is stream_adopt, and `tls` is NULL. */
 void stream_start(struct stream *stream, SSL *tls, const struct stream_ops *ops, void *owner);
 /* Hands a started stream to another owner. Safe inside a callback; input left unused goes to the new owner. */
 void stream_adopt(struct stream *stream, const struct stream_ops *ops, void *owner);
+
+/* From now on the peer, a client, sends and gets WebSocket frames, and the owner only their payloads. Call it from the
+ * on_data that uses up the handshake. With `text`, what follows each stream_output is one message, sent as text if it
+ * is UTF-8. A `foreign` peer does not count as loopback. */
+void stream_speak_websocket(struct stream *stream, bool text, bool foreign);
 
 /* Ends all callbacks and drops unsent output. Safe inside any callback; the loop frees the stream later. */
 void stream_close(struct stream *stream);
@@ -80,6 +86,7 @@ struct endpoint {
     char host[46]; /* An IPv4 address is shown as one even on an IPv6 socket. */
     uint16_t port;
     bool loopback;
+    bool web; /* It speaks WebSocket. */
 };
 
 struct endpoint stream_peer(const struct stream *stream);

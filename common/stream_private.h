@@ -1,4 +1,5 @@
-/* What the files behind stream.h share: net.c (shared memory), listener.c, dial.c, stream_tls.c and stream.c. */
+/* What the files behind stream.h share: net.c (shared memory), listener.c, dial.c, stream.c, and its two layers,
+ * stream_tls.c and stream_websocket.c. */
 #pragma once
 #include "common/stream.h"
 
@@ -44,6 +45,8 @@ struct stream {
     SSL *tls;
     struct spool sealed;   /* Output that TLS has encrypted. */
     struct slice unopened; /* Input that TLS has yet to decrypt, during a read. */
+    struct websocket *websocket;
+    struct spool unframed; /* Output of this pass that has yet to be put in WebSocket frames. */
 
     struct task start, offer, flush, drain, reap;
     struct timer deadline; /* Of one attempt to connect. */
@@ -107,3 +110,12 @@ void stream_tls_attach(struct stream *stream, SSL *tls);
 bool stream_tls_open(struct stream *stream, struct slice ciphertext, struct buf *plain, struct error *why);
 /* Encrypts as much output as one write can take. */
 bool stream_tls_seal(struct stream *stream, struct error *why);
+
+/* stream_websocket.c */
+/* Replaces the frames that start at `from` with their payloads. On false the stream is over, and *why says why. */
+bool stream_websocket_open(struct stream *stream, struct buf *input, size_t from, struct error *why);
+struct buf *stream_websocket_output(struct stream *stream);
+/* Moves stream->unframed to stream->output, with any pongs and the closing frame. */
+void stream_websocket_seal(struct stream *stream);
+/* Accepts NULL. */
+void stream_websocket_free(struct websocket *websocket);

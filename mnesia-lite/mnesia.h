@@ -25,6 +25,10 @@ struct mnesia_record {
 const struct mnesia_record *mnesia_get(const struct mnesia *db, uint8_t table, struct slice key);
 /* Yields each record once, in no order, then NULL. Start with *position = 0, and finish in the same pass. */
 const struct mnesia_record *mnesia_next(const struct mnesia *db, uint8_t table, size_t *position);
+/* The record of this table that follows `previous` among those whose second parent is `parent`, oldest first. Start
+ * with NULL, which is also the end. */
+const struct mnesia_record *mnesia_next_second_child(const struct mnesia_record *parent, uint8_t table,
+                                                     const struct mnesia_record *previous);
 size_t mnesia_count(const struct mnesia *db, uint8_t table);
 
 /* The index of the last log entry that this node applied. */

@@ -77,6 +77,22 @@ uint64_t record_children(const struct record *parent, uint8_t child_table)
     return parent->family ? parent->family->first_children[child_table] : 0;
 }
 
+const struct mnesia_record *mnesia_next_second_child(const struct mnesia_record *parent, uint8_t table,
+                                                     const struct mnesia_record *previous)
+{
+    const struct family *family = CONTAINER_OF(parent, struct record, view)->family;
+    if (!family)
+        return NULL;
+    const struct list *head = &family->children[1];
+    const struct list *link = previous ? &CONTAINER_OF(previous, struct record, view)->siblings[1] : head;
+    while ((link = link->next) != head) {
+        const struct record *child = CONTAINER_OF(link, struct record, siblings[1]);
+        if (child->table == table)
+            return &child->view;
+    }
+    return NULL;
+}
+
 void tables_subscribe(struct tables *tables, uint8_t table, struct mnesia_subscriber *subscriber)
 {
     list_push(&tables->subscribers[table], &subscriber->link);

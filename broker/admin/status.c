@@ -62,8 +62,11 @@ json_t *status_listeners(const struct node *node)
     json_t *listeners = json_pack("[{ss si}]", "protocol", "clustering", "port", cluster_port(node->cluster));
     for (size_t i = 0; node->listening && !node->suspended && i < node->front.listener_count; i++) {
         const struct front_listener *listener = &node->front.listeners[i];
-        json_array_append_new(listeners, json_pack("{ss si ss*}", "protocol", listener->tls ? "amqp/ssl" : "amqp",
-                                                   "port", listener->address.port, "interface", front_host(listener)));
+        struct buf protocol = {0};
+        front_print_protocol(listener, &protocol);
+        json_array_append_new(listeners, json_pack("{ss si ss*}", "protocol", protocol.data, "port",
+                                                   listener->address.port, "interface", front_host(listener)));
+        buf_deinit(&protocol);
     }
     for (size_t i = 0; i < node->front.http_count; i++) {
         const struct front_listener *listener = &node->front.http[i];

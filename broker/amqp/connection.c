@@ -280,23 +280,6 @@ static void on_end(void *owner, const char *why)
     input_wake_starved(conn);
 }
 
-static void print_endpoint(struct endpoint endpoint, struct buf *out)
-{
-    bool ipv6 = strchr(endpoint.host, ':') != NULL;
-    buf_printf(out, "%s%s%s:%u", ipv6 ? "[" : "", endpoint.host, ipv6 ? "]" : "", endpoint.port);
-}
-
-static struct slice name_of(const struct stream *stream)
-{
-    struct buf text = {0};
-    print_endpoint(stream_peer(stream), &text);
-    buf_put(&text, SLICE(" -> "));
-    print_endpoint(stream_local(stream), &text);
-    struct slice name = slice_copy(buf_slice(&text));
-    buf_deinit(&text);
-    return name;
-}
-
 void connection_accept(const struct amqp_options *options, struct list *list, struct stream *stream, SSL *tls)
 {
     static const struct stream_ops ops = {
@@ -304,7 +287,7 @@ void connection_accept(const struct amqp_options *options, struct list *list, st
     struct connection *conn = xcalloc(1, sizeof *conn);
     conn->options = options;
     conn->stream = stream;
-    conn->name = name_of(stream);
+    conn->name = describe_ends(stream);
     conn->frame_max = HANDSHAKE_FRAME_MAX;
     list_init(&conn->ready);
     list_init(&conn->starved);

@@ -20,6 +20,8 @@ enum property_flag {
     PROPERTY_CLUSTER_ID = 1 << 2,
 };
 
+enum delivery_mode { DELIVERY_MODE_TRANSIENT = 1, DELIVERY_MODE_PERSISTENT = 2 };
+
 /* A property that is not in `present` is zero or empty. */
 struct properties {
     uint16_t present;

@@ -2,18 +2,14 @@
 
 #include "broker/amqp/connection.h"
 
-#include <openssl/ssl.h>
 #include <stdlib.h>
 
 struct amqp_server {
     struct amqp_options options;
-    SSL_CTX *tls; /* NULL until a listener needs it. */
-    struct listener **listeners;
-    size_t listener_count;
     struct list connections;
 };
 
-struct amqp_server *amqp_server_new(const struct amqp_options *options)
+void *amqp_server_new(const struct amqp_options *options)
 {
     ASSERT(options->frame_max >= FRAME_MIN_SIZE);
     struct amqp_server *server = xcalloc(1, sizeof *server);
@@ -22,71 +18,22 @@ struct amqp_server *amqp_server_new(const struct amqp_options *options)
     return server;
 }
 
-void amqp_server_free(struct amqp_server *server)
+void amqp_server_free(void *server)
 {
-    amqp_server_stop(server, "broker forced connection closure with reason 'shutdown'");
-    SSL_CTX_free(server->tls);
-    free(server->listeners);
     free(server);
 }
 
-static void accept_plain(void *owner, struct stream *stream)
+void amqp_server_accept(void *server, struct stream *stream, SSL *tls)
 {
-    struct amqp_server *server = owner;
-    connection_accept(&server->options, &server->connections, stream, NULL);
+    struct amqp_server *amqp = server;
+    connection_accept(&amqp->options, &amqp->connections, stream, tls);
 }
 
-static void accept_tls(void *owner, struct stream *stream)
+void amqp_server_stop(void *server, const char *reason)
 {
-    struct amqp_server *server = owner;
-    SSL *tls = SSL_new(server->tls);
-    if (tls)
-        connection_accept(&server->options, &server->connections, stream, tls);
-    else
-        stream_close(stream);
-}
-
-static bool load_tls(struct amqp_server *server, struct error *error)
-{
-    SSL_CTX *context = tls_context_new(&server->options.tls, error);
-    if (!context)
-        return false;
-    SSL_CTX_free(server->tls); /* Its connections keep their own references. */
-    server->tls = context;
-    return true;
-}
-
-uint16_t amqp_server_listen(struct amqp_server *server, const char *address, uint16_t port, bool tls,
-                            struct error *error)
-{
-    if (tls && !server->tls && !load_tls(server, error))
-        return 0;
-    struct listener *listener =
-        listener_new(server->options.net, address, port, tls ? accept_tls : accept_plain, server, error);
-    if (!listener)
-        return 0;
-    server->listeners = xrealloc(server->listeners, (server->listener_count + 1) * sizeof(struct listener *));
-    server->listeners[server->listener_count++] = listener;
-    return listener_port(listener);
-}
-
-void amqp_server_unlisten(struct amqp_server *server)
-{
-    while (server->listener_count)
-        listener_free(server->listeners[--server->listener_count]);
-}
-
-void amqp_server_stop(struct amqp_server *server, const char *reason)
-{
-    amqp_server_unlisten(server);
-    for (struct list *link; (link = list_pop(&server->connections));) {
+    for (struct list *link; (link = list_pop(&((struct amqp_server *)server)->connections));) {
         struct connection *conn = CONTAINER_OF(link, struct connection, link);
         connection_fail(conn, REPLY_CONNECTION_FORCED, 0, "%s", reason);
         connection_hang_up(conn);
     }
-}
-
-bool amqp_server_reload_tls(struct amqp_server *server, struct error *error)
-{
-    return !server->tls || load_tls(server, error);
 }

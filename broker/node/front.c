@@ -10,31 +10,55 @@ const char *front_host(const struct front_listener *listener)
     return listener->address.host[0] ? listener->address.host : NULL;
 }
 
-static bool add_listener(struct front *front, const struct settings *settings, const char *text, bool tls,
+void front_print_protocol(const struct front_listener *listener, struct buf *out)
+{
+    if (listener->web_path)
+        buf_printf(out, "http%s/web-%s", listener->tls ? "s" : "", listener->end->name);
+    else
+        buf_printf(out, "%s%s", listener->end->name, listener->tls ? "/ssl" : "");
+}
+
+struct key_name {
+    char text[64];
+};
+
+static struct key_name key_in(const char *family, const char *suffix)
+{
+    struct key_name name;
+    snprintf(name.text, sizeof name.text, "%s.%s", family, suffix);
+    return name;
+}
+
+static bool add_listener(struct front *front, const struct settings *settings, struct front_listener listener,
                          struct error *error)
 {
+    const char *bind = settings_text(settings, "node.bind");
     if (front->listener_count == FRONT_MAX_LISTENERS)
         return error_set(error, 0, "there are more than %d listeners", FRONT_MAX_LISTENERS);
-    struct front_listener *listener = &front->listeners[front->listener_count++];
-    const char *bind = settings_text(settings, "node.bind");
-    listener->tls = tls;
-    settings_parse_listener(text, &listener->address);
-    if (bind && !front_host(listener))
-        snprintf(listener->address.host, sizeof listener->address.host, "%s", bind);
+    if (bind && !front_host(&listener))
+        snprintf(listener.address.host, sizeof listener.address.host, "%s", bind);
+    front->listeners[front->listener_count++] = listener;
     return true;
 }
 
-static bool add_listeners(struct front *front, const struct settings *settings, bool tls, struct error *error)
+/* Only plain AMQP has a listener that nobody asked for. */
+static bool add_listeners(struct front *front, const struct settings *settings, const struct front_end *end, bool tls,
+                          struct error *error)
 {
-    if (settings_given(settings, tls ? "listeners.ssl" : "listeners.tcp"))
+    if (settings_given(settings, key_in(end->listeners, tls ? "ssl" : "tcp").text))
         return true;
+    struct front_listener listener = {.tls = tls ? &front->amqp.tls : NULL, .end = end};
     struct setting each;
     bool any = false;
-    for (size_t at = 0; settings_next(settings, tls ? "listeners.ssl." : "listeners.tcp.", &at, &each); any = true) {
-        if (!add_listener(front, settings, each.value, tls, error))
+    for (size_t at = 0; settings_next(settings, key_in(end->listeners, tls ? "ssl." : "tcp.").text, &at, &each);) {
+        any = settings_parse_listener(each.value, &listener.address);
+        if (!add_listener(front, settings, listener, error))
             return false;
     }
-    return any || tls || add_listener(front, settings, settings_text(settings, "listeners.tcp.default"), false, error);
+    if (any || tls || end != front_ends)
+        return true;
+    settings_parse_listener(settings_text(settings, "listeners.tcp.default"), &listener.address);
+    return add_listener(front, settings, listener, error);
 }
 
 static const char **loopback_users(const struct settings *settings)
@@ -61,17 +85,6 @@ static unsigned value_set(const struct settings *settings, const char *family, c
             set |= (unsigned)(strcmp(values[i], each.value) == 0) << i;
     }
     return set;
-}
-
-struct key_name {
-    char text[64];
-};
-
-static struct key_name key_in(const char *family, const char *suffix)
-{
-    struct key_name name;
-    snprintf(name.text, sizeof name.text, "%s.%s", family, suffix);
-    return name;
 }
 
 static struct tls_options tls_options(const struct settings *settings, const char *family, struct buf *ciphers)
@@ -105,13 +118,34 @@ static struct tls_options tls_options(const struct settings *settings, const cha
     return tls;
 }
 
+/* Without a certificate of its own, it uses ssl_options. */
+static bool add_web_listener(struct front *front, const struct settings *settings, const struct front_end *end,
+                             bool tls, struct error *error)
+{
+    struct key_name family = key_in(end->web, tls ? "ssl" : "tcp");
+    const char *address = settings_text(settings, key_in(family.text, "ip").text);
+    struct front_listener listener = {.address.port =
+                                          (uint16_t)settings_number(settings, key_in(family.text, "port").text),
+                                      .tls = tls ? &front->amqp.tls : NULL,
+                                      .end = end,
+                                      .web_path = settings_text(settings, key_in(end->web, "ws_path").text),
+                                      .web_text = settings_is(settings, key_in(end->web, "ws_frame").text, "text")};
+    snprintf(listener.address.host, sizeof listener.address.host, "%s", address ? address : "");
+    if (tls && settings_given(settings, key_in(family.text, "certfile").text)) {
+        size_t index = (size_t)(end - front_ends);
+        front->web_tls[index] = tls_options(settings, end->web_tls, &front->web_ciphers[index]);
+        listener.tls = &front->web_tls[index];
+    }
+    return !listener.address.port || add_listener(front, settings, listener, error);
+}
+
 static void add_http_listener(struct front *front, const struct settings *settings, uint64_t port, const char *address,
                               bool tls)
 {
     if (!port)
         return;
     struct front_listener *listener = &front->http[front->http_count++];
-    *listener = (struct front_listener){.address.port = (uint16_t)port, .tls = tls};
+    *listener = (struct front_listener){.address.port = (uint16_t)port, .tls = tls ? &front->https : NULL};
     address = address ? address : settings_text(settings, "node.bind");
     snprintf(listener->address.host, sizeof listener->address.host, "%s", address ? address : "");
 }
@@ -154,22 +188,24 @@ bool front_init(struct front *front, const struct settings *settings, struct err
         .tls = tls_options(settings, "ssl_options", &front->ciphers),
     };
     add_http_listeners(front, settings);
-    if (!add_listeners(front, settings, false, error))
-        return false;
-    size_t plain = front->listener_count;
-    if (!add_listeners(front, settings, true, error))
-        return false;
-    if (front->listener_count == plain)
-        return true;
-    SSL_CTX *context = tls_context_new(&front->amqp.tls, error);
-    bool usable = context;
-    SSL_CTX_free(context);
-    return usable;
+    for (const struct front_end *end = front_ends; end < front_ends + FRONT_ENDS; end++)
+        for (int tls = 0; tls <= 1; tls++)
+            if (!add_listeners(front, settings, end, tls, error) || !add_web_listener(front, settings, end, tls, error))
+                return false;
+    for (size_t i = 0; i < front->listener_count; i++) {
+        SSL_CTX *context = front->listeners[i].tls ? tls_context_new(front->listeners[i].tls, error) : NULL;
+        if (front->listeners[i].tls && !context)
+            return false;
+        SSL_CTX_free(context);
+    }
+    return true;
 }
 
 void front_deinit(struct front *front)
 {
     free(front->loopback_users);
     buf_deinit(&front->ciphers);
+    for (size_t i = 0; i < FRONT_ENDS; i++)
+        buf_deinit(&front->web_ciphers[i]);
     buf_deinit(&front->https_ciphers);
 }

@@ -15,6 +15,34 @@
         .name = (key_name), .type = KEY_REFUSED, .choices = (harmless) \
     }
 
+// clang-format off
+/* The keys of ssl_options, apart from the two files, for another family. */
+#define TLS_KEYS(family)                                                                 \
+    {family ".password", .type = KEY_SECRET},                                            \
+    {family ".cacertfile", .type = KEY_TEXT},                                            \
+    {family ".verify", KEY_CHOICE, "verify_none", .choices = "verify_none, verify_peer"}, \
+    {family ".fail_if_no_peer_cert", KEY_BOOL, .preset = "false"},                       \
+    {family ".depth", KEY_NUMBER, "10", .max = UINT8_MAX},                               \
+    {family ".versions.*", KEY_CHOICE, .choices = "tlsv1.2, tlsv1.3"},                   \
+    {family ".ciphers.*", .type = KEY_TEXT},                                             \
+    {family ".honor_cipher_order", KEY_BOOL, .preset = "true"}
+
+#define WEB_KEYS(family, title, port, tls_port, frame, frames)                                     \
+    {family ".tcp.port", KEY_NUMBER, .max = UINT16_MAX, .example = (port),                         \
+     .help = title " over WebSockets. " family ".tcp.ip names its address."},                      \
+    {family ".tcp.ip", .type = KEY_TEXT},                                                          \
+    {family ".ssl.port", KEY_NUMBER, .max = UINT16_MAX, .example = (tls_port),                     \
+     .help = "The same over TLS, by ssl_options, or by its keys under " family ".ssl."},           \
+    {family ".ssl.ip", .type = KEY_TEXT},                                                          \
+    {family ".ssl.certfile", .type = KEY_TEXT},                                                    \
+    {family ".ssl.keyfile", .type = KEY_TEXT},                                                     \
+    TLS_KEYS(family ".ssl"),                                                                       \
+    {family ".ws_path", KEY_TEXT, "/ws", .help = "The path of its URL."},                          \
+    {family ".ws_frame", KEY_CHOICE, (frame), .choices = (frames)},                                \
+    REFUSED_KEY(family ".ssl.crl_*", "false"),                                                     \
+    REFUSED_KEY(family ".proxy_protocol", "false")
+// clang-format on
+
 static const struct key keys[] = {
     {"node.name", KEY_TEXT, .example = "warren@host1",
      .help = "NAME@HOST. Other nodes reach this one at HOST. By default, warren@ and the host name."},
@@ -48,14 +76,7 @@ static const struct key keys[] = {
     {"management.ssl.idle_timeout", KEY_NUMBER, "60000", .min = 1, .max = UINT32_MAX},
     {"management.ssl.certfile", KEY_TEXT, .example = "/etc/warren/server.pem", .help = "Its certificate."},
     {"management.ssl.keyfile", KEY_TEXT, .example = "/etc/warren/server.key", .help = "Its key."},
-    {"management.ssl.password", .type = KEY_SECRET},
-    {"management.ssl.cacertfile", .type = KEY_TEXT},
-    {"management.ssl.verify", KEY_CHOICE, "verify_none", .choices = "verify_none, verify_peer"},
-    {"management.ssl.fail_if_no_peer_cert", KEY_BOOL, .preset = "false"},
-    {"management.ssl.depth", KEY_NUMBER, "10", .max = UINT8_MAX},
-    {"management.ssl.versions.*", KEY_CHOICE, .choices = "tlsv1.2, tlsv1.3"},
-    {"management.ssl.ciphers.*", .type = KEY_TEXT},
-    {"management.ssl.honor_cipher_order", KEY_BOOL, .preset = "true"},
+    TLS_KEYS("management.ssl"),
     {"management.http.max_body_size", KEY_BYTES, "20MB", .min = 1024, .max = 1 << 29,
      .help = "The largest body of an HTTP request."},
     {"management.path_prefix", KEY_TEXT, .example = "/warren", .help = "Comes before every path of the API and UI."},
@@ -146,6 +167,46 @@ static const struct key keys[] = {
      .help = "The uncommitted messages of one connection."},
     {"consumer_timeout", KEY_NUMBER, "1800000", .max = UINT32_MAX,
      .help = "Milliseconds that a delivery may stay unacknowledged. 0 means no limit."},
+
+    {"mqtt.listeners.tcp.*", KEY_LISTENER, .example = "default = 1883", .help = "MQTT: PORT or ADDRESS:PORT."},
+    {"mqtt.listeners.tcp", KEY_CHOICE, .choices = "none"},
+    {"mqtt.listeners.ssl.*", KEY_LISTENER, .example = "default = 8883", .help = "MQTT over TLS, by ssl_options."},
+    {"mqtt.listeners.ssl", KEY_CHOICE, .choices = "none"},
+    {"mqtt.vhost", KEY_TEXT, "/", .max = UINT8_MAX,
+     .help = "The virtual host of a client whose user name is not VHOST:USER."},
+    {"mqtt.ignore_colons_in_username", KEY_BOOL, "false", .help = "Whether a colon is just part of a user name."},
+    {"mqtt.ssl_cert_login", KEY_BOOL, "false", .help = "Whether a client's certificate may stand for its login."},
+    {"mqtt.exchange", KEY_TEXT, "amq.topic", .max = UINT8_MAX, .help = "The topic exchange that carries its messages."},
+    {"mqtt.durable_queue_type", KEY_CHOICE, "quorum", .choices = "quorum, classic",
+     .help = "The queues of persistent sessions. Classic ones are mirrored only by a policy."},
+    {"mqtt.max_session_expiry_interval_seconds", KEY_NUMBER, "86400", .max = UINT32_MAX, .choices = "infinity",
+     .help = "The longest that a session outlives its connection, or infinity."},
+    {"mqtt.prefetch", KEY_NUMBER, "10", .min = 1, .max = UINT16_MAX, .help = "Deliveries that may await a PUBACK."},
+    {"mqtt.topic_alias_maximum", KEY_NUMBER, "16", .max = UINT16_MAX, .help = "The aliases that a client may set."},
+    {"mqtt.max_packet_size_unauthenticated", KEY_BYTES, "65536", .min = 1, .max = 1 << 28,
+     .help = "The largest CONNECT."},
+    {"mqtt.max_packet_size_authenticated", KEY_BYTES, "16MiB", .min = 1, .max = 1 << 28,
+     .help = "The largest other packet."},
+    {"mqtt.max_retained_size", KEY_BYTES, "64MiB", .max = 1 << 29,
+     .help = "Room for the cluster's retained messages, which every node keeps in memory."},
+    REFUSED_KEY("mqtt.proxy_protocol", "false"),
+    REFUSED_KEY("mqtt.ssl_cert_client_id_from", NULL),
+    {"stomp.listeners.tcp.*", KEY_LISTENER, .example = "default = 61613", .help = "STOMP: PORT or ADDRESS:PORT."},
+    {"stomp.listeners.tcp", KEY_CHOICE, .choices = "none"},
+    {"stomp.listeners.ssl.*", KEY_LISTENER, .example = "default = 61614", .help = "STOMP over TLS, by ssl_options."},
+    {"stomp.listeners.ssl", KEY_CHOICE, .choices = "none"},
+    {"stomp.default_vhost", KEY_TEXT, "/", .max = UINT8_MAX,
+     .help = "The virtual host of a client that sends no host header."},
+    {"stomp.ssl_cert_login", KEY_BOOL, "false", .help = "Whether a client's certificate may stand for its login."},
+    {"stomp.default_topic_exchange", KEY_TEXT, "amq.topic", .max = UINT8_MAX, .help = "The exchange behind /topic."},
+    {"stomp.default_nack_requeue", KEY_BOOL, "true", .help = "Whether a NACK without a requeue header requeues."},
+    {"stomp.hide_server_info", KEY_BOOL, "false", .help = "Whether CONNECTED leaves out the server header."},
+    {"stomp.max_frame_size", KEY_BYTES, "128MiB", .min = 1, .max = 1 << 29,
+     .help = "The largest body, if max_message_size allows it."},
+    REFUSED_KEY("stomp.proxy_protocol", "false"),
+    WEB_KEYS("web_mqtt", "MQTT", "15675", "15676", "binary", "binary"),
+    WEB_KEYS("web_stomp", "STOMP", "15674", "15673", "text", "text, binary"),
+    WEB_KEYS("web_amqp", "AMQP 0-9-1", "15678", "15677", "binary", "binary"),
 
     {"vm_memory_high_watermark.relative", KEY_RATIO, "0.4", .max = 1, .rival = "vm_memory_high_watermark.absolute",
      .help = "Publishers are blocked above this share of RAM, or of the cgroup's limit."},

@@ -22,10 +22,10 @@ struct key {
     const char *preset;  /* The default, or NULL. */
     const char *help;    /* NULL for a key that the example leaves out. */
     const char *example; /* For a key without a default. For a family, "SUFFIX = VALUE". */
-    const char *choices; /* Joined by ", ". */
-    uint64_t min, max;   /* For numbers and bytes. A ratio has only a maximum. */
-    const char *rival;   /* A key that says the same in another way. */
-    const char *alias;   /* Another name in the environment. */
+    const char *choices; /* Joined by ", ". For a number, a word for its maximum. */
+    uint64_t min, max; /* For numbers and bytes. A ratio has only a maximum, and a text may have one for its length. */
+    const char *rival; /* A key that says the same in another way. */
+    const char *alias; /* Another name in the environment. */
 };
 
 /* Ends with a key whose name is NULL. Earlier keys take precedence. */

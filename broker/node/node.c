@@ -5,6 +5,7 @@
 #include "broker/node/files.h"
 #include "broker/node/parameters.h"
 #include "broker/node/place.h"
+#include "broker/node/ports.h"
 #include "broker/node/resources.h"
 #include "broker/node/supervisor.h"
 #include "broker/node/version.h"
@@ -50,14 +51,7 @@ static void open_front(struct node *node, struct broker *broker)
     name_cluster(node);
     node->parameters.on_change = on_parameter;
     mnesia_subscribe(cluster_db(node->cluster), TABLE_PARAMETERS, &node->parameters);
-    struct amqp_options options = node->front.amqp;
-    options.loop = node->loop;
-    options.net = node->net;
-    options.logs = &node->client_logs;
-    options.sessions = broker->sessions;
-    options.logins = broker->logins;
-    options.cluster_name = broker->cluster_name;
-    broker->amqp = amqp_server_new(&options);
+    broker->ports = ports_new(node);
 }
 
 static void build_broker(struct node *node)
@@ -115,9 +109,9 @@ static void close_clients(struct node *node)
     if (!node->listening)
         return;
     node->listening = node->suspended = false;
-    amqp_server_stop(node->broker->amqp, node->mode == NODE_DRAINED || node->leaving
-                                             ? "Node was put into maintenance mode"
-                                             : "broker forced connection closure with reason 'shutdown'");
+    ports_stop(node->broker->ports, node->mode == NODE_DRAINED || node->leaving
+                                        ? "Node was put into maintenance mode"
+                                        : "broker forced connection closure with reason 'shutdown'");
     log_info(&node->log, "no longer accepting clients");
 }
 
@@ -133,7 +127,7 @@ static void free_broker(struct node *node)
     node->broker = NULL;
     node->stage = NODE_BARE;
     node->handing_over = false;
-    amqp_server_free(broker->amqp);
+    ports_free(broker->ports);
     bridges_free(broker->bridges);
     alarms_free(broker->alarms);
     sessions_free(broker->sessions);
@@ -149,15 +143,9 @@ static void let_clients_in(struct node *node)
 {
     struct error error;
     node->listening = true;
-    for (size_t i = 0; i < node->front.listener_count; i++) {
-        const struct front_listener *listener = &node->front.listeners[i];
-        const char *host = front_host(listener);
-        if (!amqp_server_listen(node->broker->amqp, host, listener->address.port, listener->tls, &error)) {
-            node_fail(node, &error);
-            return;
-        }
-        log_info(&node->log, "accepting AMQP%s clients on port %u of %s", listener->tls ? " over TLS" : "",
-                 listener->address.port, host ? host : "every interface");
+    if (!ports_listen(node->broker->ports, &error)) {
+        node_fail(node, &error);
+        return;
     }
     supervisor_notify("READY=1");
 }
@@ -168,7 +156,7 @@ void node_suspend_listeners(struct node *node, bool suspended)
         return;
     node->suspended = suspended;
     if (suspended)
-        amqp_server_unlisten(node->broker->amqp);
+        ports_unlisten(node->broker->ports);
     else
         let_clients_in(node);
 }
@@ -201,7 +189,7 @@ static void advance(struct task *task)
 
 bool node_reload_tls(struct node *node, struct error *error)
 {
-    return (!node->broker || amqp_server_reload_tls(node->broker->amqp, error)) &&
+    return (!node->broker || ports_reload_tls(node->broker->ports, error)) &&
            (!node->https.reload_tls || node->https.reload_tls(node->https.owner, error));
 }
 
@@ -335,7 +323,7 @@ static void refuse_client(UNUSED void *owner, struct stream *stream)
 }
 
 /* Clients' ports open only once the cluster is ready, which may be hours away, so a busy one is looked for now. */
-static bool ports_free(struct node *node, struct error *error)
+static bool probe_ports(struct node *node, struct error *error)
 {
     struct listener *probes[FRONT_MAX_LISTENERS + 1];
     size_t count = 0;
@@ -425,7 +413,7 @@ static bool open_base(struct node *node, struct error *error)
     if (node->directory_fd < 0)
         return false;
     alarms_spend_reserve(node->directory_fd);
-    return ports_free(node, error) &&
+    return probe_ports(node, error) &&
            cookie_load(settings_text(node->settings, "node.cookie_file"), COOKIE_CREATE, &key, error) &&
            open_store(node, false, error) && open_cluster(node, &key, error);
 }

@@ -22,7 +22,7 @@ struct broker {
     struct sessions *sessions;
     struct alarms *alarms;
     struct bridges *bridges;
-    struct amqp_server *amqp;
+    struct ports *ports;
     char cluster_name[CLUSTER_NAME_BYTES];
 };
 

@@ -76,6 +76,9 @@ bool settings_parse_listener(const char *text, struct listener_address *out)
 
 static bool read_number(const struct key *key, const char *value, uint64_t *out)
 {
+    *out = key->max;
+    if (key->choices && strcmp(value, key->choices) == 0)
+        return true;
     return key->type == KEY_BYTES ? units_bytes(value, out) : slice_to_u64(slice_from(value), out);
 }
 
@@ -109,6 +112,8 @@ static bool check_value(const struct key *key, const char *value, struct slice *
     case KEY_NODE:
         return cluster_address_parse(value, &node, wanted) || error_set(wanted, 0, "[NAME@]HOST[:PORT]");
     default:
+        if (key->max && normal->size > key->max)
+            return error_set(wanted, 0, "at most %" PRIu64 " bytes", key->max);
         return *value || key->type == KEY_UNUSED || error_set(wanted, 0, "some text");
     }
 }

@@ -3,8 +3,6 @@
 #include "broker/session/direct_reply.h"
 #include "broker/session/permits.h"
 
-enum { DELIVERY_MODE_PERSISTENT = 2 };
-
 static bool read_expiration(struct slice text, struct message *message, struct error *error)
 {
     struct cursor c = cursor_over(text);

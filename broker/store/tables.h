@@ -16,6 +16,8 @@ enum {
     TABLE_PARAMETERS,
     TABLE_ALARMS,
     TABLE_CONNECTIONS, /* Only those of virtual hosts that limit them. */
+    TABLE_MQTT_SESSIONS,
+    TABLE_MQTT_RETAINED,
 };
 
 struct scoped_key {

@@ -1,7 +1,11 @@
 """Fixtures for the tests that speak in single frames, or need certificates."""
 
+import contextlib
+
 import pytest
-from support.nodes import run
+from support.browser import Browser
+from support.fronts import front_nodes
+from support.nodes import Lab, run
 from support.wire import Wires
 
 
@@ -50,3 +54,27 @@ def pki(tmp_path_factory):
     issue("deep", "/CN=deep", "middle")
     issue("stranger", "/O=Acme, Inc./CN=zoë")
     return folder
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """One node that listens for every protocol, shared by tests that use names of their own."""
+    with contextlib.closing(Lab()) as lab:
+        yield front_nodes(lab)[0]
+
+
+@pytest.fixture
+def client():
+    """client(kind, ...) makes an Mqtt, Stomp or Raw client, and drops it after the test."""
+    with contextlib.ExitStack() as cleanup:
+        def make(kind, *args, **options):
+            made = kind(*args, **options)
+            cleanup.callback(made.drop)
+            return made
+        yield make
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    with contextlib.closing(Browser()) as opened:
+        yield opened

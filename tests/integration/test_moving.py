@@ -204,12 +204,12 @@ def test_a_folder_of_settings_as_containers_have_it(lab, connect):
     (folder / "10-defaults.conf").write_text("loopback_users.guest = false\nlog.console = true\nheartbeat = 1\n")
     (folder / "20-metrics.conf").write_text("management_agent.disable_metrics_collector = true")
     (folder / "90-own.conf").write_bytes(b"\xef\xbb\xbfheartbeat=7\r\ndefault_queue_type = quorum\r\n"
-                                         b"mqtt.listeners.tcp.default = 1883\r\nauth_mechanisms.1 = PLAIN\r\n"
+                                         b"stream.listeners.tcp.default = 5552\r\nauth_mechanisms.1 = PLAIN\r\n"
                                          b"auth_mechanisms.2 = ANONYMOUS\r\n")
     (folder / "90-own.conf.dpkg-old").write_text("nonsense")
     node = lab.node(flags=["--config", folder])
     assert "heartbeat = 7\n" in node.ctl("environment")
-    assert "mqtt.listeners.tcp.default is unused" in node.log()
+    assert "stream.listeners.tcp.default is unused" in node.log()
     node.add_vhost("v")
     for vhost in ("/", "v"):
         declare(connect(node, vhost))

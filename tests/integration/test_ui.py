@@ -1,6 +1,5 @@
 """The web UI in headless Chromium. Every test also fails on an error in the browser's console."""
 
-import contextlib
 import functools
 import http.server
 import json
@@ -9,7 +8,6 @@ import threading
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from support.browser import Browser
 from support.client import MIRROR_ALL, Consumer, bodies, declare, depth, drain, exists, numbered, publish
 from support.nodes import HOST, sanitized
 from support.waiting import eventually, wait_until
@@ -18,12 +16,6 @@ NAME = "<b>a/b ü</b>"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 pytestmark = pytest.mark.skipif(sanitized(), reason="the HTTP API's own tests cover the node's side")
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with contextlib.closing(Browser()) as opened:
-        yield opened
 
 
 @pytest.fixture
