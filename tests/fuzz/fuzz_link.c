@@ -126,7 +126,7 @@ SSL *stream_tls(UNUSED const struct stream *stream)
 
 struct endpoint stream_peer(UNUSED const struct stream *stream)
 {
-    return (struct endpoint){"peer", 1, true};
+    return (struct endpoint){"peer", 1, .loopback = true};
 }
 
 static void feed(struct stream *stream, struct slice data)

@@ -112,7 +112,7 @@ SSL *stream_tls(const struct stream *stream)
 
 struct endpoint stream_peer(const struct stream *stream)
 {
-    return (struct endpoint){"127.0.0.1", 1, true};
+    return (struct endpoint){"127.0.0.1", 1, .loopback = true};
 }
 
 struct endpoint stream_local(const struct stream *stream)
