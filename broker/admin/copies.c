@@ -1,5 +1,7 @@
 #include "broker/admin/copies.h"
 
+#include "broker/amqp/reply.h"
+
 uint64_t copies_master(const struct handle *queue)
 {
     struct handle_placement placement;
@@ -59,4 +61,13 @@ struct handle *copies_find_queue(const struct request *request, struct error *er
         error_set(error, FAULT_NOT_FOUND, "no queue '%s' in vhost '%s'", request_string(request, "queue"),
                   request_string(request, "vhost"));
     return queue;
+}
+
+void copies_fail(struct request *request, const struct error *error)
+{
+    struct error unused;
+    if (error->code == REPLY_NOT_FOUND && copies_find_queue(request, &unused))
+        request_refuse(request, FAULT_UNAVAILABLE, "%s", error->text);
+    else
+        request_fail(request, error);
 }

@@ -18,3 +18,6 @@ void copies_warn_of_strangers(struct request *request, const struct policy_spec 
 
 /* The queue that the arguments `vhost` and `queue` name. NULL, with the fault in *error, if there is none. */
 struct handle *copies_find_queue(const struct request *request, struct error *error);
+/* As request_fail, for a reply code. AMQP calls that queue not found while it is out of reach; an operator must not
+ * take it for deleted. */
+void copies_fail(struct request *request, const struct error *error);

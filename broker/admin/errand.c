@@ -1,5 +1,6 @@
 #include "broker/admin/errand.h"
 
+#include "broker/admin/copies.h"
 #include "broker/admin/values.h"
 #include "broker/amqp/reply.h"
 
@@ -18,7 +19,7 @@ void errand_fail(struct errand *errand, const struct error *error)
     if (error->code == REPLY_ACCESS_REFUSED)
         request_refuse(errand->request, FAULT_DENIED, "%s", error->text);
     else
-        request_fail(errand->request, error);
+        copies_fail(errand->request, error);
 }
 
 static void on_open(void *owner, const struct error *error)

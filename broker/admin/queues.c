@@ -358,7 +358,7 @@ static void on_removed(struct handle_call *call, const struct handle_reply *repl
 {
     struct request *request = CONTAINER_OF(call, struct request, queue_call);
     if (reply->error)
-        request_fail(request, reply->error);
+        copies_fail(request, reply->error);
     else
         request_answer(request, json_pack("{so}", "messages", value_count(reply->messages)));
 }

@@ -155,6 +155,8 @@ void request_fail(struct request *request, const struct error *error)
     struct error fault = *error;
     if (error->code == REPLY_NOT_FOUND)
         fault.code = FAULT_NOT_FOUND;
+    else if (error->code == REPLY_INTERNAL_ERROR)
+        fault.code = FAULT_UNAVAILABLE;
     else if (error->code < FAULT_USAGE || error->code >= REPLY_SUCCESS)
         fault.code = FAULT_REFUSED;
     finish(request, &fault);

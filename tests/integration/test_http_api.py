@@ -164,11 +164,16 @@ def test_any_node_answers_for_the_cluster(trio, connect):
     eventually(lambda: sorted(api.get("/api/queues/%2F/q")["synchronised_slave_nodes"]), [first.name, second.name])
     api.ok("PUT", "/api/queues/%2F/quorum", {"durable": True, "arguments": QUORUM})
     eventually(lambda: len(api.get("/api/queues/%2F/quorum")["online"]), 3)
+    api.ok("PUT", "/api/vhosts/plain")
+    api.ok("PUT", "/api/queues/plain/lone", {"durable": True, "node": third.name})
     third.kill()
     eventually(lambda: api.get("/api/queues/%2F/quorum?columns=members,online"),
                {"members": [node.name for node in trio], "online": [first.name, second.name]})
     assert payloads(api, "q") == ["m"]
     assert [row["running"] for row in api.get("/api/nodes")] == [True, True, False]
+    assert api.get("/api/queues/plain/lone")["state"] == "down"
+    for method, target in (("DELETE", "?if-empty=true"), ("DELETE", "/contents"), ("POST", "/get")):
+        assert api.call(method, f"/api/queues/plain/lone{target}", GET).status == 503
 
 
 def test_a_frozen_node_that_nobody_suspects_holds_up_no_answer(lab):
