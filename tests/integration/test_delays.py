@@ -48,7 +48,8 @@ def test_messages_arrive_by_their_time_and_never_early(site, ch):
 
 
 def test_equal_delays_keep_their_order_under_load(local):
-    done = run(BUILD / "warren-perf", "--uri", local.url, *"--delay 5 -C 20000 -r 100000 -s 2k -a --json --quiet".split())
+    flags = "--delay 5 -C 20000 -r 100000 -s 2k -a --json --quiet"
+    done = run(BUILD / "warren-perf", "--uri", local.url, *flags.split())
     summary = json.loads(done.stdout)
     assert (summary["received"], summary["duplicated"], summary["out_of_order"]) == (20000, 0, 0)
 
