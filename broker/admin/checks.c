@@ -155,7 +155,11 @@ static void check_sync_critical(struct request *request)
 
 static void check_quorum_critical(struct request *request)
 {
-    survey_take(request, quorum_rests_here, false, judge_critical);
+    /* Without a majority nobody is declared down, so every copy would seem to be there. */
+    if (request_has_majority(request))
+        survey_take(request, quorum_rests_here, false, judge_critical);
+    else
+        request_refuse(request, FAULT_UNAVAILABLE, "this node is not in touch with a majority; see cluster_status");
 }
 
 static bool none_passes(const struct request *request, survey_filter *filter)
@@ -175,7 +179,7 @@ static bool mirrors_spare(struct request *request)
 
 static bool quorums_spare(struct request *request)
 {
-    return none_passes(request, quorum_rests_here);
+    return request_has_majority(request) && none_passes(request, quorum_rests_here);
 }
 
 static void await_mirrors(struct request *request)

@@ -56,7 +56,7 @@ def succeed(*argv, **options):
 
 def make(*args):
     """Takes the programs as they are, since other tests are running them."""
-    succeed("make", "-s", "-C", ROOT, "--old-file", "all", f"BUILD={BUILD}", *args)
+    succeed("make", "-s", "-C", ROOT, "--old-file", "all", f"BUILD={BUILD}", "DPKG_DEB_COMPRESSOR_TYPE=none", *args)
 
 
 def files_in(directory):

@@ -164,6 +164,9 @@ def test_checks_see_other_nodes_alarms_and_quorums_at_risk(trio, connect):
     first.ctl("check_local_alarms")
     assert f"{second.name} has a memory alarm" in first.refusal("check_alarms")
     assert first.ctl_json("alarms") == [{"node": second.name, "resource": "memory"}]
+    third.kill()
+    second.kill()
+    eventually(lambda: "majority" in first.try_ctl("check_if_node_is_quorum_critical").stderr, True)
 
 
 def test_a_report_covers_every_virtual_host_and_holds_no_secret(lab, connect):
