@@ -1,2 +1,0 @@
-#pragma once
-#include "common/utf8.h"
