@@ -62,8 +62,8 @@ void reading_join(struct reading *reading, struct taker *taker, struct blob *arg
 void reading_leave(struct taker *taker);
 
 /* readings_groups.c */
-/* A history_note_reader, and what follows the last note. */
-void cohorts_read_note(void *readings, uint64_t id, struct slice name, struct slice value);
+/* A history_note_reader whose owner is the readings, and what follows the last note. */
+void cohorts_read_note(void *owner, uint64_t id, struct slice name, struct slice value);
 void cohorts_loaded(struct readings *readings);
 void cohorts_save(struct readings *readings);
 void cohorts_free(struct readings *readings);

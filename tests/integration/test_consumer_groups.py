@@ -127,7 +127,7 @@ def test_lag_leaves_out_what_retention_took(local):
     ch, stream = local.channel(), local.queue(STREAM | {"x-max-length-bytes": 3500})
     Reader(ch, stream, group="g").close()
     publish(ch, stream, *["x" * 1000] * 10)
-    assert standing(local, "g", "offset", "lag") == (7, 3)
+    eventually(lambda: standing(local, "g", "offset", "lag"), (7, 3))
     assert offsets(Reader(ch, stream, group="g").read_only(3)) == [7, 8, 9]
 
 

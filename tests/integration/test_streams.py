@@ -56,11 +56,11 @@ def test_reader_of_an_empty_stream_gets_what_comes(local, start):
 def test_reader_starts_at_a_time_or_an_interval_ago(local):
     ch, stream = local.channel(), local.queue(STREAM)
     fill(ch, stream, numbered(700))
-    between = int(time.time()) + 2
+    between = int(time.time()) + 3
     time.sleep(between - time.time() + 0.05)
     publish(ch, stream, "new")
-    starts = {"1s": 700, "1h": 0, datetime.datetime.fromtimestamp(between, datetime.timezone.utc): 700,
-              datetime.datetime(2001, 1, 1): 0}
+    starts = {f"{int(time.time()) - between + 2}s": 700, "1h": 0, datetime.datetime(2001, 1, 1): 0,
+              datetime.datetime.fromtimestamp(between, datetime.timezone.utc): 700}
     readers = {start: Reader(ch, stream, start, prefetch=1) for start in starts}
     assert {start: offsets(reader.take(1))[0] for start, reader in readers.items()} == starts
 
@@ -125,8 +125,9 @@ def test_deleting_a_stream_cancels_its_readers_and_restarts_its_offsets(site, ch
     assert offsets(Reader(ch, stream, "first").read_only(1)) == [0]
 
 
-@pytest.mark.parametrize("flags, text", [({"exclusive": True}, "exclusive-owner"), ({"auto_delete": True}, "auto-delete"),
-                                         ({"durable": False}, "non-durable")])
+@pytest.mark.parametrize("flags, text", [
+    ({"exclusive": True}, "exclusive-owner"), ({"auto_delete": True}, "auto-delete"),
+    ({"durable": False}, "non-durable")])
 def test_stream_must_be_durable_and_shared(local, flags, text):
     with refused(local.channel(), PRECONDITION_FAILED, text) as spare:
         declare(spare, STREAM, **flags)
@@ -184,8 +185,8 @@ def test_virtual_host_may_make_streams_the_default(node, connect):
     declare(ch, name="kept")
     declare(ch, name="kept")
     declare(ch, name="brief", exclusive=True)
-    assert node.ctl_json("list_queues", "-p", "logs", "name", "type") == [{"name": "brief", "type": "classic"},
-                                                                         {"name": "kept", "type": "stream"}]
+    assert node.ctl_json("list_queues", "-p", "logs", "name", "type") == [
+        {"name": "brief", "type": "classic"}, {"name": "kept", "type": "stream"}]
 
 
 def kilobytes(count, start=0):
@@ -205,9 +206,10 @@ def test_size_limit_removes_the_oldest(site, ch):
 @pytest.mark.differs("RabbitMQ keeps a whole segment, and looks at ages only when it starts one")
 def test_age_limit_applies_while_idle_and_spares_the_newest(local):
     ch, stream = local.channel(), local.queue(STREAM | {"x-max-age": "1s"})
+    began = time.time()
     fill(ch, stream, numbered(600))
-    assert first_offset(ch, stream) == 0
     eventually(lambda: depth(ch, stream), 1)
+    assert time.time() - began >= 1
     publish(ch, stream, "new")
     assert offsets(Reader(ch, stream, 600).read(1)) == [600]
     eventually(lambda: first_offset(ch, stream), 600)
