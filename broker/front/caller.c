@@ -6,6 +6,7 @@ enum {
     TURN_MS = 10,
     PACKETS_PER_CLOCK_READING = 64,
     MAX_UNREAD_REPLY_BYTES = 1 << 20,
+    MAX_GATHERED_WHILE_BLOCKED_BYTES = 128 << 10,
     MAX_UNCONFIRMED = UINT16_MAX,
 };
 
@@ -147,6 +148,10 @@ static size_t on_data(void *owner, struct slice data)
             size = client->ops->read(client, slice_of(c.at, cursor_left(&c)));
         cursor_skip(&c, size);
     }
+    /* Only a publish is this large, and gathering one takes memory too. */
+    if (client->state == CALLER_OPEN && cursor_left(&c) > MAX_GATHERED_WHILE_BLOCKED_BYTES &&
+        !session_may_publish(client->session))
+        caller_wait(client);
     /* Waiting with no input left makes the client's last request end before its close is noticed. */
     client->waiting |= client->then != NULL;
     if (client->waiting && client->state != CALLER_CLOSED)

@@ -304,6 +304,9 @@ static void on_claim_result(struct mnesia_call *call, enum mnesia_result result)
     struct claim *claim = CONTAINER_OF(call, struct claim, call);
     struct error error;
     if (result == MNESIA_OK) {
+        /* A snapshot can bring a later claim without ever showing this one. */
+        if (!record_of(claim))
+            loop_defer(claim->registry->wills.loop, &claim->oust, oust);
         will_publish(&claim->registry->wills, vhost_of(claim->key), claim->older_will);
         claim->request.on_claimed(claim->request.owner, NULL, claim->found && claim->entry.resumed);
     } else if (result == MNESIA_CONFLICT && ++claim->attempts < MAX_ATTEMPTS) {

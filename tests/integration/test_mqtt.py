@@ -313,14 +313,18 @@ def test_slow_reader_leaves_its_backlog_in_the_queue(hub, client, connect, t):
 
 def test_alarm_blocks_publishers_until_it_clears(lab, client):
     (node,) = front_nodes(lab)
-    mqtt = client(Mqtt, node)
+    mqtt, raw = client(Mqtt, node), client(Raw, node.ports["mqtt"]).mqtt_connect()
+    large = packet(0x32, text("t") + b"\0\1\0" + bytes(1000000))
     node.ctl("set_vm_memory_high_watermark", "absolute", "1MB")
-    eventually(lambda: node.ctl_json("list_connections", "state"), [{"state": "blocking"}])
+    eventually(lambda: node.ctl_json("list_connections", "state"), [{"state": "blocking"}] * 2)
+    raw.send(large[:200000])
     sent = mqtt.paho.publish("t", "x", 1)
-    eventually(lambda: node.ctl_json("list_connections", "state"), [{"state": "blocked"}])
+    eventually(lambda: node.ctl_json("list_connections", "state"), [{"state": "blocked"}] * 2)
     assert mqtt.quiet() and not sent.is_published()
     node.ctl("set_vm_memory_high_watermark", "0.9")
     mqtt.until(sent.is_published, "the PUBACK")
+    raw.send(large[200000:])
+    assert raw.packet() == (0x40, b"\0\1\x10")
 
 
 def test_tls_with_a_certificate_as_login(lab, client, pki):
