@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench_fronts import listener_settings
 from local_nodes import (BUILD, HOST, Failure, Node, Ports, Warren, output_of, port_is_free, process_fields, program,
                          wait_until)
 
@@ -116,6 +117,7 @@ class Brokers:
     nodes: list[Node]
     dir: Path
     tls_port: int
+    front_port: int  # For MQTT or STOMP.
     start_seconds: float = 0
 
     def start(self) -> None:
@@ -212,13 +214,15 @@ def port_mapper(scripts: Path, port: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def started(product: Product, parent: Path | None, size: int = 1, tls: bool = False) -> Iterator[Brokers]:
+def started(product: Product, parent: Path | None, size: int = 1, tls: bool = False,
+            front: str = "") -> Iterator[Brokers]:
     """New nodes with default settings. They and their files, which are under `parent`, are gone afterwards."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 1 << 17),) * 2)
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=parent))).resolve()
         ports = cleanup.enter_context(contextlib.closing(Ports()))
-        brokers, epmd_port = Brokers(product, [], folder, ports.take(FIRST_PORT)), ports.take(FIRST_PORT)
+        brokers = Brokers(product, [], folder, ports.take(FIRST_PORT), ports.take(FIRST_PORT))
+        epmd_port = ports.take(FIRST_PORT)
         cookie = folder / ".erlang.cookie"
         cookie.touch(mode=0o600)
         cookie.write_text(os.urandom(16).hex())
@@ -228,6 +232,7 @@ def started(product: Product, parent: Path | None, size: int = 1, tls: bool = Fa
             place = (f"n{index + 1}@{HOST}", folder / f"n{index + 1}",
                      ports.take(FIRST_PORT), ports.take(FIRST_PORT), ports.take(FIRST_PORT))
             settings = tls_settings(folder, brokers.tls_port) if tls and not index else ""
+            settings += listener_settings(front, brokers.front_port) if front else ""
             node = (Rabbit(*place, product.scripts, epmd_port, settings) if product.scripts
                     else Warren(*place, cookie, settings))
             brokers.nodes.append(node)

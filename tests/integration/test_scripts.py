@@ -114,7 +114,7 @@ def test_demo_loses_nothing_and_can_be_run_again(script):
 
 
 @pytest.mark.parametrize("names", [
-    ["tls", "mirrored-remote", "backlog", "latency", "delayed"],
+    ["tls", "mirrored-remote", "backlog", "latency", "delayed", "mqtt-qos1", "web-stomp"],
     ["cold-backlog", "declare", "list-queues", "start", "idle", "look-up"]])
 def test_bench_measures_each_kind_of_workload(lab, names):
     report = lab.dir / "report.json"
