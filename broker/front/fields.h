@@ -11,13 +11,13 @@ static inline bool field_is_scalar(struct field field)
 /* Reads up to the separator, which it skips, or to the end. The result has no spaces or tabs round it. */
 static inline struct slice fields_next_item(struct cursor *c, uint8_t separator)
 {
-    while (c->left && (*c->at == ' ' || *c->at == '\t'))
-        cursor_skip(c, 1);
-    size_t size = 0;
-    while (size < c->left && c->at[size] != separator)
-        size++;
-    struct slice item = cursor_bytes(c, size);
-    cursor_skip(c, c->left != 0);
+    if (!c->left || !c->at)
+        return SLICE("");
+    const uint8_t *end = memchr(c->at, separator, c->left);
+    struct slice item = cursor_bytes(c, end ? (size_t)(end - c->at) : c->left);
+    cursor_skip(c, end != NULL);
+    while (item.size && (*item.data == ' ' || *item.data == '\t'))
+        item = slice_of(item.data + 1, item.size - 1);
     while (item.size && (item.data[item.size - 1] == ' ' || item.data[item.size - 1] == '\t'))
         item.size--;
     return item;

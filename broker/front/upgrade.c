@@ -166,7 +166,7 @@ static size_t on_data(void *owner, struct slice data)
     const struct upgrade_options *options = upgrade->options;
     struct stream *stream = upgrade->stream;
     const uint8_t *blank = memmem(data.data, data.size, REQUEST_END, strlen(REQUEST_END));
-    bool promising = slice_starts_with(data, slice_of("GET ", min_u64(data.size, strlen("GET ")))), foreign;
+    bool promising = slice_starts_with(data, slice_of("GET ", min_u64(data.size, strlen("GET ")))), foreign = true;
     struct error error;
     if (!blank && promising && data.size <= UPGRADE_MAX_REQUEST_BYTES)
         return 0;

@@ -31,7 +31,7 @@ static const struct {
     [MQTT_CORRELATION_DATA] = {FORM_BYTES, .places = IN_MESSAGES},
     [MQTT_SUBSCRIPTION_ID] = {FORM_VARINT, .places = IN(SUBSCRIBE), .positive = true},
     [MQTT_SESSION_EXPIRY] = {FORM_U32, .places = IN(CONNECT) | IN(DISCONNECT)},
-    [MQTT_ASSIGNED_CLIENT_ID] = {FORM_TEXT},
+    [MQTT_ASSIGNED_CLIENT_ID] = {.form = FORM_TEXT},
     [MQTT_AUTHENTICATION_METHOD] = {FORM_TEXT, .places = IN(CONNECT)},
     [MQTT_AUTHENTICATION_DATA] = {FORM_BYTES, .places = IN(CONNECT)},
     [MQTT_REQUEST_PROBLEM_INFORMATION] = {FORM_FLAG, .places = IN(CONNECT)},
@@ -42,10 +42,10 @@ static const struct {
     [MQTT_RECEIVE_MAXIMUM] = {FORM_U16, .places = IN(CONNECT), .positive = true},
     [MQTT_TOPIC_ALIAS_MAXIMUM] = {FORM_U16, .places = IN(CONNECT)},
     [MQTT_TOPIC_ALIAS] = {FORM_U16, .places = IN(PUBLISH)},
-    [MQTT_MAXIMUM_QOS] = {FORM_FLAG},
+    [MQTT_MAXIMUM_QOS] = {.form = FORM_FLAG},
     [MQTT_USER_PROPERTY] = {FORM_PAIR, .places = ~0U},
     [MQTT_MAXIMUM_PACKET_SIZE] = {FORM_U32, .places = IN(CONNECT), .positive = true},
-    [MQTT_SHARING_AVAILABLE] = {FORM_FLAG},
+    [MQTT_SHARING_AVAILABLE] = {.form = FORM_FLAG},
 };
 
 static uint32_t read_varint(struct cursor *c)

@@ -188,6 +188,11 @@ static void on_unbound(struct caller *client, const struct error *error)
     drop_replaced(conn);
 }
 
+static bool same_binding(const struct mqtt_subscription *a, const struct mqtt_subscription *b)
+{
+    return a->qos == b->qos && slice_equal(a->arguments, b->arguments);
+}
+
 static void drop_replaced(struct mqtt_connection *conn)
 {
     struct mqtt_change *change = conn->change;
@@ -195,7 +200,10 @@ static void drop_replaced(struct mqtt_connection *conn)
     change->doomed = find(conn, topic_to_key(&room, change->filter.topic), change->added);
     if (change->doomed) {
         caller_await(&conn->client, on_unbound);
-        request_binding(conn, change->doomed, channel_unbind);
+        if (change->added && same_binding(change->added, change->doomed))
+            caller_answer(&conn->client, NULL);
+        else
+            request_binding(conn, change->doomed, channel_unbind);
         return;
     }
     enum mqtt_retain_handling handling = change->filter.retain_handling;
@@ -214,14 +222,6 @@ static void on_bound(struct caller *client, const struct error *error)
     struct mqtt_subscription *added = conn->change->added;
     if (failed(client, error))
         return;
-    list_each(link, &conn->subscriptions) {
-        struct mqtt_subscription *other = CONTAINER_OF(link, struct mqtt_subscription, link);
-        if (other->qos == added->qos && slice_equal(other->key, added->key) &&
-            slice_equal(other->arguments, added->arguments)) {
-            subscription_free(conn, other);
-            break;
-        }
-    }
     enlist(conn, added);
     drop_replaced(conn);
 }
