@@ -67,7 +67,8 @@ def test_clients_leave_a_line_for_each_event(node, connect):
         node, "info AMQP connection CLIENT opened by user 'guest' in vhost '/', named 'billing'",
         by_guest("declared exchange 'x'"), by_guest("declared queue 'q'"),
         by_guest("added the binding of queue 'q' to exchange 'x' with key 'k'"),
-        "warning closing channel 2 of AMQP connection CLIENT of user 'guest': NOT_FOUND - no queue 'missing' in vhost '/'",
+        "warning closing channel 2 of AMQP connection CLIENT of user 'guest': "
+        "NOT_FOUND - no queue 'missing' in vhost '/'",
         by_guest("purged queue 'q' with 2 messages"),
         by_guest("removed the binding of queue 'q' to exchange 'x' with key 'k'"),
         by_guest("deleted queue 'q' with 0 messages"), by_guest("deleted exchange 'x'"),
@@ -157,7 +158,8 @@ def test_every_node_tells_how_the_cluster_changes(trio):
     first, second, third = trio
     third.kill()
     for node in first, second:
-        expect_events(node, f"info {third.name} is a member of the cluster, as a disk node", f"info {third.name} is down")
+        expect_events(node, f"info {third.name} is a member of the cluster, as a disk node",
+                      f"info {third.name} is down")
     third.start()
     assert "the last stop was not clean" in third.log()
     third.ctl("leave_cluster")

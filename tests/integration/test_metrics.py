@@ -6,8 +6,8 @@ import time
 
 import pika
 import pytest
-from support.client import (ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Consumer, Pipeline, declare, declare_exchange,
-                            depth, fill, get, numbered, publish, refused, try_get)
+from support.client import (ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Consumer, Pipeline, declare,
+                            declare_exchange, depth, fill, get, numbered, publish, refused, try_get)
 from support.metrics import Metrics, scrape
 from support.mirrors import Mirrored, expect_copies, mirror_everything
 from support.nodes import ROOT, run
