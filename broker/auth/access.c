@@ -124,11 +124,28 @@ bool access_check(struct access *access, struct principal who, enum permission p
                      SLICE_ARGS(who.vhost), SLICE_ARGS(who.user));
 }
 
-bool access_check_topic(struct access *access, struct principal who, enum permission permission, struct slice exchange,
-                        struct slice routing_key, struct error *error)
+/* A pattern that names the client is compiled anew each time. */
+static bool allows_client(struct access *access, const struct mnesia_record *record, struct slice client_id,
+                          enum permission permission, struct slice subject)
+{
+    struct slice variable = SLICE("{client_id}");
+    if (!client_id.size || !memmem(record->value.data, record->value.size, variable.data, variable.size))
+        return allows(access, record, permission, subject);
+    struct error error;
+    json_t *document = document_read(record);
+    json_object_set_new(document, "client_id", json_stringn((const char *)client_id.data, client_id.size));
+    struct pattern *pattern = permission_pattern(document, permission, &error);
+    bool allowed = pattern && pattern_matches(pattern, subject);
+    pattern_free(pattern);
+    json_decref(document);
+    return allowed;
+}
+
+bool access_check_topic(struct access *access, struct principal who, struct slice client_id, enum permission permission,
+                        struct slice exchange, struct slice routing_key, struct error *error)
 {
     const struct mnesia_record *record = find(access->db, &access->key, who, &exchange);
-    return !record || allows(access, record, permission, routing_key) ||
+    return !record || allows_client(access, record, client_id, permission, routing_key) ||
            error_set(error, REPLY_ACCESS_REFUSED,
                      "%s access to topic '%.*s' in exchange '%.*s' in vhost '%.*s' refused for user '%.*s'",
                      permission_name(permission), SLICE_ARGS(routing_key), SLICE_ARGS(exchange), SLICE_ARGS(who.vhost),

@@ -26,9 +26,11 @@ MUST_USE bool access_check_vhost(struct access *access, struct principal who, st
 /* The exchange with an empty name is checked as "amq.default". REPLY_ACCESS_REFUSED. */
 MUST_USE bool access_check(struct access *access, struct principal who, enum permission permission,
                            enum resource_kind kind, struct slice name, struct error *error);
-/* For topic exchanges only: write to publish, read to bind. REPLY_ACCESS_REFUSED. */
-MUST_USE bool access_check_topic(struct access *access, struct principal who, enum permission permission,
-                                 struct slice exchange, struct slice routing_key, struct error *error);
+/* For topic exchanges only: write to publish, read to bind. REPLY_ACCESS_REFUSED.
+ * `client_id` is UTF-8, and empty unless the client speaks MQTT. */
+MUST_USE bool access_check_topic(struct access *access, struct principal who, struct slice client_id,
+                                 enum permission permission, struct slice exchange, struct slice routing_key,
+                                 struct error *error);
 
 /* False if access_check_topic passes for every routing key of this exchange. */
 bool access_limits_topics(const struct access *access, struct principal who, struct slice exchange);

@@ -111,10 +111,12 @@ struct pattern *permission_pattern(const json_t *document, enum permission permi
         return NULL;
     }
     bool topic = json_object_get(document, "exchange");
+    struct slice client_id = document_text(document, "client_id");
     struct buf text = {0};
     for (struct cursor c = cursor_over(document_text(document, field)); cursor_left(&c);) {
         if (!topic || !(expand(&c, SLICE("{username}"), document_text(document, "user"), &text) ||
-                        expand(&c, SLICE("{vhost}"), document_text(document, "vhost"), &text)))
+                        expand(&c, SLICE("{vhost}"), document_text(document, "vhost"), &text) ||
+                        (client_id.size && expand(&c, SLICE("{client_id}"), client_id, &text))))
             buf_u8(&text, cursor_u8(&c));
     }
     struct pattern *pattern = pattern_new(text.size ? buf_slice(&text) : SLICE("^$"), error);

@@ -19,6 +19,7 @@ static void reap(struct task *task)
     struct caller *client = CONTAINER_OF(task, struct caller, reap);
     slice_free(client->name);
     slice_free(client->user);
+    slice_free(client->id);
     slice_free(client->vhost);
     slice_free(client->reply_name);
     ring_deinit(&client->outcomes);
@@ -356,7 +357,8 @@ static void open_session(struct caller *client, const struct error *refusal)
     client->state = CALLER_OPENING;
     client->session = session_new(
         client->options->sessions,
-        &(struct session_options){.name = client->name, .user = client->user, .ops = &ops, .owner = client});
+        &(struct session_options){
+            .name = client->name, .user = client->user, .client_id = client->id, .ops = &ops, .owner = client});
     caller_await(client, open_channel);
     session_open(client->session, client->vhost);
 }

@@ -57,6 +57,7 @@ struct caller {
     struct channel *channel;
     enum caller_state state;
     struct slice name, user, vhost;
+    struct slice id;               /* A front end may set it before the login, to a copy. See session_options. */
     struct slice reply_name;       /* The queue or consumer tag in the latest reply. */
     uint64_t published, confirmed; /* Counted since caller_select_confirms. */
 

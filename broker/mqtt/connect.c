@@ -61,7 +61,7 @@ static void accept_connect(struct mqtt_connection *conn)
     for (size_t i = 0; i < COUNT_OF(facts); i++)
         mqtt_property_put(&properties, facts[i]);
     if (conn->id_assigned)
-        mqtt_property_put(&properties, (struct mqtt_property){MQTT_ASSIGNED_CLIENT_ID, .bytes = conn->client_id});
+        mqtt_property_put(&properties, (struct mqtt_property){MQTT_ASSIGNED_CLIENT_ID, .bytes = conn->client.id});
     send_connack(conn, MQTT_SUCCESS, buf_slice(&properties));
     buf_deinit(&properties);
     conn->connected = conn->will_due = true;
@@ -79,7 +79,7 @@ static void resume_queues(struct caller *client, const struct error *error)
     }
     while (conn->opening_qos < COUNT_OF(conn->consuming)) {
         uint8_t qos = conn->opening_qos++;
-        if (session_has_queue(client->session, registry_queue_name(&room, conn->client_id, qos))) {
+        if (session_has_queue(client->session, registry_queue_name(&room, conn->client.id, qos))) {
             conn->session_present = conn->consuming[qos] = true;
             caller_await(client, resume_queues);
             mqtt_resume_queue(conn, qos);
@@ -100,7 +100,7 @@ static void on_ousted(void *owner)
 {
     struct mqtt_connection *conn = owner;
     caller_fail(&conn->client, MQTT_TAKEN_OVER, "another connection took over the client id '%.*s'",
-                SLICE_ARGS(conn->client_id));
+                SLICE_ARGS(conn->client.id));
 }
 
 /* A claim ousts another client and may delete its queues, so it takes the right to use them. */
@@ -109,7 +109,7 @@ static bool may_claim(struct mqtt_connection *conn, struct error *error)
     struct session *session = conn->client.session;
     struct queue_name_room room;
     for (uint8_t qos = 0; qos <= 1; qos++) {
-        struct slice queue = registry_queue_name(&room, conn->client_id, qos);
+        struct slice queue = registry_queue_name(&room, conn->client.id, qos);
         if (session_has_queue(session, queue) &&
             !session_may_use_queue(session, conn->clean ? PERMISSION_CONFIGURE : PERMISSION_READ, queue, error))
             return false;
@@ -124,7 +124,7 @@ void mqtt_on_open(struct caller *client)
     channel_set_flow(client->channel, false);
     channel_set_prefetch(client->channel, conn->window, false);
     struct claim_request request = {.vhost = client->vhost,
-                                    .client_id = conn->client_id,
+                                    .client_id = conn->client.id,
                                     .will = buf_slice(&conn->will),
                                     .clean = conn->clean,
                                     .expiry_s = conn->expiry_s,
@@ -180,7 +180,7 @@ static void take_terms(struct mqtt_connection *conn, const struct mqtt_packet *p
                                      mqtt_property_number(packet->properties, MQTT_RECEIVE_MAXIMUM, UINT16_MAX));
     conn->max_delivery_bytes = mqtt_property_number(packet->properties, MQTT_MAXIMUM_PACKET_SIZE, UINT32_MAX);
     conn->id_assigned = !packet->connect.client_id.size;
-    conn->client_id =
+    conn->client.id =
         conn->id_assigned ? assign_client_id(options->client.loop) : slice_copy(packet->connect.client_id);
 }
 

@@ -59,8 +59,7 @@ struct mqtt_connection {
     bool clean, id_assigned, session_present, will_due;
     uint16_t keep_alive_s, window; /* The most deliveries that may await a PUBACK. */
     uint32_t expiry_s, max_delivery_bytes;
-    struct slice client_id; /* Owned. */
-    struct buf will;        /* Until it is claimed. */
+    struct buf will; /* Until it is claimed. */
     struct claim *claim;
 
     struct ring owed;     /* Acknowledgements, in the order of their publishes. */

@@ -41,7 +41,7 @@ static void put_subscription_id(struct buf *properties, const struct mqtt_subscr
 static bool apply_options(const struct mqtt_connection *conn, uint8_t qos, const struct message *message,
                           struct buf *properties, bool *keep_retain)
 {
-    bool own = slice_equal(mapping_publisher(message), conn->client_id), matched = false, wanted = false;
+    bool own = slice_equal(mapping_publisher(message), conn->client.id), matched = false, wanted = false;
     list_each(link, &conn->subscriptions) {
         const struct mqtt_subscription *subscription = CONTAINER_OF(link, struct mqtt_subscription, link);
         if (subscription->qos != qos || !topic_matches(subscription->key, message->routing_key))

@@ -162,7 +162,7 @@ bool mqtt_publish(struct mqtt_connection *conn, struct mqtt_packet *packet)
     room.properties = (struct buf){0};
     bool shunned = conn->with_options && mqtt_shuns_own(conn, topic_to_key(&room.topic, message->topic));
     struct publication publication =
-        mapping_to_amqp(&room, message, conn->server->exchange, shunned ? conn->client_id : SLICE(""),
+        mapping_to_amqp(&room, message, conn->server->exchange, shunned ? conn->client.id : SLICE(""),
                         loop_wall_ms(conn->client.options->loop));
     dispatch(conn, packet, &publication);
     if (room.properties.data)

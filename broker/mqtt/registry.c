@@ -77,6 +77,13 @@ static struct slice vhost_of(struct slice key)
     return cursor_shortstr(&c);
 }
 
+static void publish_will(const struct registry *registry, struct slice key, struct slice will)
+{
+    struct cursor c = cursor_over(key);
+    struct slice vhost = cursor_shortstr(&c);
+    will_publish(&registry->wills, vhost, cursor_rest(&c), will);
+}
+
 static void put_entry(struct mnesia_txn *txn, struct slice key, const struct standing *entry)
 {
     struct buf value = {0};
@@ -173,7 +180,7 @@ static void do_chore(struct timer *timer)
         entry.left_wall_ms = now_ms;
     } else {
         if (!chore->will_sent)
-            will_publish(&registry->wills, vhost_of(record->key), entry.will);
+            publish_will(registry, record->key, entry.will);
         chore->will_sent = true;
         entry.will.size = 0;
     }
@@ -265,7 +272,7 @@ void claim_release(struct claim *claim, uint32_t expiry_s, bool will_due)
     entry->left_wall_ms = wall_ms(registry);
     bool publish = will_due && (record_of(claim) ? will_wall_ms(entry) == entry->left_wall_ms : claim->will_owed);
     if (publish)
-        will_publish(&registry->wills, vhost_of(claim->key), entry->will);
+        publish_will(registry, claim->key, entry->will);
     if (publish || !will_due)
         entry->will.size = 0;
     if (claim->call.pending)
@@ -307,7 +314,7 @@ static void on_claim_result(struct mnesia_call *call, enum mnesia_result result)
         /* A snapshot can bring a later claim without ever showing this one. */
         if (!record_of(claim))
             loop_defer(claim->registry->wills.loop, &claim->oust, oust);
-        will_publish(&claim->registry->wills, vhost_of(claim->key), claim->older_will);
+        publish_will(claim->registry, claim->key, claim->older_will);
         claim->request.on_claimed(claim->request.owner, NULL, claim->found && claim->entry.resumed);
     } else if (result == MNESIA_CONFLICT && ++claim->attempts < MAX_ATTEMPTS) {
         submit_claim(claim);

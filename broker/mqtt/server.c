@@ -110,7 +110,6 @@ static void connection_free(struct caller *client)
     struct mqtt_connection *conn = mqtt_connection_of(client);
     mqtt_publish_deinit(conn);
     buf_deinit(&conn->will);
-    slice_free(conn->client_id);
     free(conn);
 }
 
@@ -120,7 +119,7 @@ static void describe(struct caller *client, json_t *row)
     const struct mqtt_connection *conn = mqtt_connection_of(client);
     describe_protocol(client->stream, "MQTT", names[conn->version], row);
     json_object_set_new(row, "timeout", json_integer(conn->keep_alive_s));
-    json_object_set_new(row, "client_properties", json_pack("{so}", "client_id", text_to_json(conn->client_id)));
+    json_object_set_new(row, "client_properties", json_pack("{so}", "client_id", text_to_json(conn->client.id)));
 }
 
 void mqtt_server_accept(void *server, struct stream *stream, SSL *tls)

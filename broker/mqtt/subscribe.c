@@ -89,7 +89,7 @@ static void consume(struct mqtt_connection *conn, uint8_t qos)
 {
     struct queue_name_room room;
     channel_consume(conn->client.channel,
-                    &(struct consume_request){.queue = registry_queue_name(&room, conn->client_id, qos),
+                    &(struct consume_request){.queue = registry_queue_name(&room, conn->client.id, qos),
                                               .tag = qos ? MQTT_QOS1_CONSUMER : MQTT_QOS0_CONSUMER,
                                               .no_ack = !qos});
 }
@@ -109,7 +109,7 @@ static void adopt(void *owner, const struct binding_spec *binding)
 void mqtt_resume_queue(struct mqtt_connection *conn, uint8_t qos)
 {
     struct queue_name_room room;
-    session_visit_bindings(conn->client.session, registry_queue_name(&room, conn->client_id, qos), adopt,
+    session_visit_bindings(conn->client.session, registry_queue_name(&room, conn->client.id, qos), adopt,
                            &(struct adoption){conn, qos});
     consume(conn, qos);
 }
@@ -121,7 +121,7 @@ static void declare(struct mqtt_connection *conn, uint8_t qos)
     if (conn->expiry_s)
         table_put_text(&arguments, SLICE("x-queue-type"), slice_from(conn->server->options.queue_type));
     channel_declare_queue(conn->client.channel,
-                          &(struct queue_declaration){.name = registry_queue_name(&room, conn->client_id, qos),
+                          &(struct queue_declaration){.name = registry_queue_name(&room, conn->client.id, qos),
                                                       .arguments = buf_slice(&arguments),
                                                       .durable = conn->expiry_s != 0,
                                                       .exclusive = !conn->expiry_s});
@@ -134,7 +134,7 @@ static void request_binding(struct mqtt_connection *conn, const struct mqtt_subs
     struct queue_name_room room;
     request(conn->client.channel,
             &(struct binding_request){.source = conn->server->exchange,
-                                      .destination = registry_queue_name(&room, conn->client_id, subscription->qos),
+                                      .destination = registry_queue_name(&room, conn->client.id, subscription->qos),
                                       .key = subscription->key,
                                       .arguments = subscription->arguments});
 }

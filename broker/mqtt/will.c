@@ -29,14 +29,16 @@ static void on_open(void *owner, const struct error *error)
 
 /* A hidden session opens at once. Its publish goes on after it is closed. */
 static bool publish_as(const struct will_options *options, struct slice user, struct slice vhost,
-                       const struct publication *publication, struct error *error)
+                       struct slice client_id, const struct publication *publication, struct error *error)
 {
     static const struct session_ops session_ops = {.on_open = on_open};
     static const struct channel_ops channel_ops = {0};
-    struct session *session =
-        session_new(options->sessions,
-                    &(struct session_options){
-                        .name = SLICE("MQTT will"), .user = user, .hidden = true, .ops = &session_ops, .owner = error});
+    struct session *session = session_new(options->sessions, &(struct session_options){.name = SLICE("MQTT will"),
+                                                                                       .user = user,
+                                                                                       .client_id = client_id,
+                                                                                       .hidden = true,
+                                                                                       .ops = &session_ops,
+                                                                                       .owner = error});
     session_open(session, vhost);
     struct channel *channel = error->code ? NULL : channel_new(session, 1, &channel_ops, NULL);
     struct blob *message = channel ? channel_compose(channel, publication, error) : NULL;
@@ -45,7 +47,7 @@ static bool publish_as(const struct will_options *options, struct slice user, st
     return published;
 }
 
-void will_publish(const struct will_options *options, struct slice vhost, struct slice will)
+void will_publish(const struct will_options *options, struct slice vhost, struct slice client_id, struct slice will)
 {
     struct cursor c = cursor_over(will);
     struct mqtt_message message = {0};
@@ -62,7 +64,7 @@ void will_publish(const struct will_options *options, struct slice vhost, struct
     struct mapping_room room = {0};
     struct error error;
     struct publication publication = mapping_to_amqp(&room, &message, exchange, SLICE(""), loop_wall_ms(options->loop));
-    if (!publish_as(options, user, vhost, &publication, &error)) {
+    if (!publish_as(options, user, vhost, client_id, &publication, &error)) {
         log_gated(options->log, LOG_LEVEL_WARNING, "an MQTT will on topic '%.*s' was not published: %s",
                   SLICE_ARGS(message.topic), error.text);
     } else if (message.retain) {

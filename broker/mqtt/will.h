@@ -15,4 +15,4 @@ struct will_options {
 void will_encode(const struct mqtt_message *message, struct slice user, struct slice exchange, struct buf *out);
 uint32_t will_delay_s(struct slice will);
 /* Publishes it with the permissions that its user has now, and logs a refusal. Does nothing with an empty one. */
-void will_publish(const struct will_options *options, struct slice vhost, struct slice will);
+void will_publish(const struct will_options *options, struct slice vhost, struct slice client_id, struct slice will);

@@ -67,7 +67,8 @@ bool permit_topic(struct session *session, enum permission permission, const str
     struct question question;
     return !slice_equal(spec->type, SLICE("topic")) ||
            known(session, &question, ABOUT_TOPIC, permission, spec->name, key) ||
-           (access_check_topic(session->sessions->options.access, session->who, permission, spec->name, key, error) &&
+           (access_check_topic(session->sessions->options.access, session->who, session->client_id, permission,
+                               spec->name, key, error) &&
             remember(session, &question));
 }
 

@@ -18,6 +18,7 @@ struct session *session_new(struct sessions *sessions, const struct session_opti
         .id = sessions->next_id++,
         .connected_wall_ms = loop_wall_ms(sessions->options.loop),
         .name = slice_copy(options->name),
+        .client_id = slice_copy(options->client_id),
         .who.user = slice_copy(options->user),
     };
     list_init(&session->stalled);
@@ -95,6 +96,7 @@ void session_free(struct session *session)
     list_remove(&session->link);
     permits_forget(session);
     slice_free(session->name);
+    slice_free(session->client_id);
     slice_free(session->who.user);
     slice_free(session->who.vhost);
     free(session->eviction);

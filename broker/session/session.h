@@ -25,8 +25,9 @@ struct session_ops {
 struct session_options {
     struct slice name; /* For operators: "127.0.0.1:50000 -> 127.0.0.1:5672". */
     struct slice user;
-    bool trusted; /* It acts for the operator: `user` need not exist, and no permission is checked. */
-    bool hidden;  /* It serves an admin request: it is not listed and counts towards no limit. */
+    struct slice client_id; /* MQTT's, which topic permissions may name. */
+    bool trusted;           /* It acts for the operator: `user` need not exist, and no permission is checked. */
+    bool hidden;            /* It serves an admin request: it is not listed and counts towards no limit. */
     const struct session_ops *ops;
     void *owner;
 };

@@ -54,7 +54,7 @@ struct session {
 
     struct list link, link_wait;
     uint64_t id, connected_wall_ms;
-    struct slice name;
+    struct slice name, client_id;
     struct principal who;
     struct meter meter; /* Zeroed unless it is open and listed. */
     struct list channels, closed_channels;

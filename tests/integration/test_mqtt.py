@@ -234,6 +234,20 @@ def test_vhost_comes_from_the_user_name_and_permissions_hold(hub, client, t):
     assert (mqtt.messages, victim.quiet(), victim.ended) == ([], True, None)
 
 
+def test_topic_permissions_may_name_the_client_id(hub, client, t):
+    hub.ctl("add_user", t, "pw")
+    hub.ctl("set_permissions", t, ".*", ".*", ".*")
+    hub.ctl("set_topic_permissions", t, "amq.topic", *[r"^{username}\.{client_id}$"] * 2)
+    watcher = client(Mqtt, hub)
+    watcher.subscribe(f"{t}/#")
+    devices = [client(Mqtt, hub, name, user=t, password="pw", will={"topic": f"{t}/a", "payload": name})
+               for name in (".*", "a")]
+    assert [device.subscribe(f"{t}/a") for device in devices] == [0x87, 1]
+    for device in devices:
+        device.drop()
+    assert watcher.texts() == ["a"] and watcher.quiet()
+
+
 def test_refused_publish_is_never_acknowledged_as_taken(hub, client, connect, t):
     tap(connect(hub), t, {"x-max-length": 1, "x-overflow": "reject-publish"})
     modern, old = (client(Raw, hub.ports["mqtt"]).mqtt_connect(version=version) for version in (5, 4))

@@ -99,9 +99,10 @@ START_TEST(a_name_in_a_topic_pattern_stays_text)
     ck_assert(!access_limits_topics(world.access, who, SLICE("t")));
     permit(&world, ".*", "t", "^{vhost}-{username}$");
     ck_assert(access_limits_topics(world.access, who, SLICE("t")));
-    ck_assert(access_check_topic(world.access, who, PERMISSION_WRITE, SLICE("t"), SLICE("v-.*"), &error));
-    ck_assert(!access_check_topic(world.access, who, PERMISSION_WRITE, SLICE("t"), SLICE("v-ann"), &error));
-    ck_assert(access_check_topic(world.access, who, PERMISSION_WRITE, SLICE("other"), SLICE("v-ann"), &error));
+    ck_assert(access_check_topic(world.access, who, SLICE(""), PERMISSION_WRITE, SLICE("t"), SLICE("v-.*"), &error));
+    ck_assert(!access_check_topic(world.access, who, SLICE(""), PERMISSION_WRITE, SLICE("t"), SLICE("v-ann"), &error));
+    ck_assert(
+        access_check_topic(world.access, who, SLICE(""), PERMISSION_WRITE, SLICE("other"), SLICE("v-ann"), &error));
     close_world(&world);
 }
 
