@@ -220,6 +220,7 @@ struct groups *groups_new(const struct groups_options *options)
     struct groups *groups = xmalloc(sizeof *groups);
     *groups = (struct groups){
         .options = *options,
+        .lags = {options->log, options->loop, .subject = "slaves that fell behind"},
         .subscriber.on_change = on_row,
         .watcher = {.on_members = on_members, .on_link = on_link, .on_drain = on_drain},
     };
@@ -250,6 +251,7 @@ void groups_free(struct groups *groups)
     mnesia_unsubscribe(&groups->subscriber);
     cluster_unwatch(&groups->watcher);
     timer_stop(&groups->rest);
+    log_gate_deinit(&groups->lags);
     cluster_serve(groups->options.cluster, LINK_MIRROR, NULL, NULL);
     struct group *group;
     for (size_t at = 0; (group = idmap_next(&groups->by_id, &at));) {

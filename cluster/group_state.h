@@ -1,6 +1,7 @@
 /* The state that the parts of a group share. Private to group*.c and mirror*.c. */
 #pragma once
 #include "cluster/mirror.h"
+#include "common/log_gate.h"
 #include "common/map.h"
 #include "common/ring.h"
 
@@ -130,6 +131,7 @@ struct groups {
     uint64_t turn_ends_ms, rest_ends_ms;
     bool published; /* Since the turn began. */
     struct timer rest;
+    struct log_gate lags; /* One slow node may fail the slaves of every queue at once. */
     struct mnesia_subscriber subscriber;
     struct cluster_watcher watcher;
 };

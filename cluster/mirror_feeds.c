@@ -120,8 +120,8 @@ static void fail(struct group *group, struct feed *feed, const char *why)
     const struct groups_options *options = &group->groups->options;
     const struct member *member = cluster_member(options->cluster, feed->copy.node);
     if (member) {
-        log_warning(options->log, "the slave of %s on %s %s, and must catch up again",
-                    options->ops->title(group->owner), member->name, why);
+        log_gated(&group->groups->lags, LOG_LEVEL_WARNING, "the slave of %s on %s %s, and must catch up again",
+                  options->ops->title(group->owner), member->name, why);
         feed->retry_ms = now_ms(group) + LAG_LIMIT_MS;
         watch(group->feeds, WATCH_MS);
     }
