@@ -8,6 +8,8 @@
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define UNUSED __attribute__((unused))
 #define COLD __attribute__((cold)) /* The paths that call it are rare, and are kept out of the others' way. */
+/* For small functions on the message path, which the compiler stops inlining once a program is large. */
+#define INLINE static inline __attribute__((always_inline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

@@ -13,34 +13,34 @@ struct cursor {
     bool failed;
 };
 
-static inline struct cursor cursor_over(struct slice input)
+INLINE struct cursor cursor_over(struct slice input)
 {
     return (struct cursor){input.data, input.size, false};
 }
 
-static inline bool cursor_ok(const struct cursor *c)
+INLINE bool cursor_ok(const struct cursor *c)
 {
     return !c->failed;
 }
 
-static inline size_t cursor_left(const struct cursor *c)
+INLINE size_t cursor_left(const struct cursor *c)
 {
     return c->left;
 }
 
 /* True if every read succeeded and nothing is left over. */
-static inline bool cursor_done(const struct cursor *c)
+INLINE bool cursor_done(const struct cursor *c)
 {
     return !c->failed && c->left == 0;
 }
 
-static inline void cursor_fail(struct cursor *c)
+INLINE void cursor_fail(struct cursor *c)
 {
     c->failed = true;
     c->left = 0;
 }
 
-static inline struct slice cursor_bytes(struct cursor *c, size_t size)
+INLINE struct slice cursor_bytes(struct cursor *c, size_t size)
 {
     if (UNLIKELY(size > c->left)) {
         cursor_fail(c);
@@ -53,18 +53,18 @@ static inline struct slice cursor_bytes(struct cursor *c, size_t size)
     return bytes;
 }
 
-static inline void cursor_skip(struct cursor *c, size_t size)
+INLINE void cursor_skip(struct cursor *c, size_t size)
 {
     cursor_bytes(c, size);
 }
 
-static inline struct slice cursor_rest(struct cursor *c)
+INLINE struct slice cursor_rest(struct cursor *c)
 {
     return cursor_bytes(c, c->left);
 }
 
 /* Copies the next `size` bytes to out, which stays as it was if there are fewer. */
-static inline void cursor_copy(struct cursor *c, void *out, size_t size)
+INLINE void cursor_copy(struct cursor *c, void *out, size_t size)
 {
     if (UNLIKELY(size > c->left))
         cursor_fail(c);
@@ -72,28 +72,28 @@ static inline void cursor_copy(struct cursor *c, void *out, size_t size)
         memcpy(out, cursor_bytes(c, size).data, size);
 }
 
-static inline uint8_t cursor_u8(struct cursor *c)
+INLINE uint8_t cursor_u8(struct cursor *c)
 {
     uint8_t value = 0;
     cursor_copy(c, &value, sizeof value);
     return value;
 }
 
-static inline uint16_t cursor_u16(struct cursor *c)
+INLINE uint16_t cursor_u16(struct cursor *c)
 {
     uint16_t value = 0;
     cursor_copy(c, &value, sizeof value);
     return be16toh(value);
 }
 
-static inline uint32_t cursor_u32(struct cursor *c)
+INLINE uint32_t cursor_u32(struct cursor *c)
 {
     uint32_t value = 0;
     cursor_copy(c, &value, sizeof value);
     return be32toh(value);
 }
 
-static inline uint64_t cursor_u64(struct cursor *c)
+INLINE uint64_t cursor_u64(struct cursor *c)
 {
     uint64_t value = 0;
     cursor_copy(c, &value, sizeof value);
@@ -101,13 +101,13 @@ static inline uint64_t cursor_u64(struct cursor *c)
 }
 
 /* Bytes after a one-byte length. */
-static inline struct slice cursor_shortstr(struct cursor *c)
+INLINE struct slice cursor_shortstr(struct cursor *c)
 {
     return cursor_bytes(c, cursor_u8(c));
 }
 
 /* Bytes after a four-byte length. */
-static inline struct slice cursor_longstr(struct cursor *c)
+INLINE struct slice cursor_longstr(struct cursor *c)
 {
     return cursor_bytes(c, cursor_u32(c));
 }

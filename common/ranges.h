@@ -25,7 +25,7 @@ uint64_t ranges_tree_remove(struct ranges *set, uint64_t first, uint64_t last);
 const struct range *ranges_tree_find(const struct ranges *set, uint64_t from);
 
 /* Adding and removing return how many integers entered or left the set. If first > last, none do. */
-static inline uint64_t ranges_add(struct ranges *set, uint64_t first, uint64_t last)
+INLINE uint64_t ranges_add(struct ranges *set, uint64_t first, uint64_t last)
 {
     if (UNLIKELY(first > last))
         return 0;
@@ -38,7 +38,7 @@ static inline uint64_t ranges_add(struct ranges *set, uint64_t first, uint64_t l
     return last - first + 1;
 }
 
-static inline uint64_t ranges_remove(struct ranges *set, uint64_t first, uint64_t last)
+INLINE uint64_t ranges_remove(struct ranges *set, uint64_t first, uint64_t last)
 {
     if (UNLIKELY(first > last) || !set->count)
         return 0;
@@ -53,7 +53,7 @@ static inline uint64_t ranges_remove(struct ranges *set, uint64_t first, uint64_
 }
 
 /* The first run that has members at or above `from`, cut to start no lower. False if there is none. */
-static inline bool ranges_next(const struct ranges *set, uint64_t from, struct range *out)
+INLINE bool ranges_next(const struct ranges *set, uint64_t from, struct range *out)
 {
     const struct range *run = set->tree ? ranges_tree_find(set, from) : &set->only;
     if (!set->count || run->last < from)

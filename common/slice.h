@@ -24,13 +24,13 @@ static inline struct slice slice_from(const char *text)
 }
 
 /* Whether two runs of `part` to twice as many bytes are equal: their first and last parts cover them. */
-static inline bool ends_equal(const uint8_t *a, const uint8_t *b, size_t size, size_t part)
+INLINE bool ends_equal(const uint8_t *a, const uint8_t *b, size_t size, size_t part)
 {
     return memcmp(a, b, part) == 0 && memcmp(a + size - part, b + size - part, part) == 0;
 }
 
 /* Most names are short, and a comparison of a constant size needs no call. */
-static inline bool slice_equal(struct slice a, struct slice b)
+INLINE bool slice_equal(struct slice a, struct slice b)
 {
     if (a.size != b.size)
         return false;
@@ -41,7 +41,7 @@ static inline bool slice_equal(struct slice a, struct slice b)
     return memcmp(a.data, b.data, a.size) == 0;
 }
 
-static inline bool slice_starts_with(struct slice whole, struct slice prefix)
+INLINE bool slice_starts_with(struct slice whole, struct slice prefix)
 {
     return whole.size >= prefix.size && slice_equal(slice_of(whole.data, prefix.size), prefix);
 }

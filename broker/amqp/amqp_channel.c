@@ -143,7 +143,7 @@ static void run_command(struct amqp_channel *ch, const struct method *m)
     }
 }
 
-WIRE_INLINE void settle(struct amqp_channel *ch, uint32_t id, struct slice payload)
+INLINE void settle(struct amqp_channel *ch, uint32_t id, struct slice payload)
 {
     struct method m = {0};
     if (UNLIKELY(!method_decode_inline(id, payload, &m))) {

@@ -271,13 +271,13 @@ static void handle_rare_method(struct client *client, const struct method *m)
     }
 }
 
-WIRE_INLINE void confirm(struct client *client, const struct method *m)
+INLINE void confirm(struct client *client, const struct method *m)
 {
     if (client->ops->on_confirm)
         client->ops->on_confirm(client, m->delivery_tag, m->multiple, m->id == BASIC_ACK);
 }
 
-WIRE_INLINE void expect_content(struct client *client, const struct method *m, uint64_t consumer)
+INLINE void expect_content(struct client *client, const struct method *m, uint64_t consumer)
 {
     client->arrival.method = m->id;
     client->arrival.redelivered = m->redelivered;
@@ -305,7 +305,7 @@ static bool handle_any_method(struct client *client, struct slice payload)
     return true;
 }
 
-WIRE_INLINE bool handle_method(struct client *client, struct slice payload)
+INLINE bool handle_method(struct client *client, struct slice payload)
 {
     uint32_t id = method_peek(payload);
     struct method m = {0};
@@ -324,7 +324,7 @@ WIRE_INLINE bool handle_method(struct client *client, struct slice payload)
     return true;
 }
 
-WIRE_INLINE void complete(struct client *client, struct slice body)
+INLINE void complete(struct client *client, struct slice body)
 {
     client->next_frame = FRAME_METHOD;
     client->arrival.body = body;
@@ -335,7 +335,7 @@ WIRE_INLINE void complete(struct client *client, struct slice body)
         buf_deinit(&client->body);
 }
 
-WIRE_INLINE bool handle_header(struct client *client, struct slice payload)
+INLINE bool handle_header(struct client *client, struct slice payload)
 {
     struct content_header header;
     if (!content_header_decode(payload, &header))
@@ -359,7 +359,7 @@ WIRE_INLINE bool handle_header(struct client *client, struct slice payload)
     return true;
 }
 
-WIRE_INLINE bool handle_body(struct client *client, struct slice payload)
+INLINE bool handle_body(struct client *client, struct slice payload)
 {
     if (UNLIKELY(client->body.size || payload.size != client->body_bytes)) {
         buf_put(&client->body, payload);
@@ -371,7 +371,7 @@ WIRE_INLINE bool handle_body(struct client *client, struct slice payload)
     return true;
 }
 
-WIRE_INLINE bool handle_frame(struct client *client, const struct frame *frame)
+INLINE bool handle_frame(struct client *client, const struct frame *frame)
 {
     if (UNLIKELY(frame->channel != CLIENT_CHANNEL))
         return frame->type == FRAME_HEARTBEAT ||

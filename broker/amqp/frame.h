@@ -34,7 +34,7 @@ enum frame_status {
     FRAME_BAD_END,
 };
 
-WIRE_INLINE void frame_start_layout(struct wire *w, struct frame *frame)
+INLINE void frame_start_layout(struct wire *w, struct frame *frame)
 {
     wire_u8(w, &frame->type);
     wire_u16(w, &frame->channel);
@@ -42,7 +42,7 @@ WIRE_INLINE void frame_start_layout(struct wire *w, struct frame *frame)
 }
 
 /* Reads the frame that the input starts with. *out points into the input. */
-MUST_USE WIRE_INLINE enum frame_status frame_decode(struct slice input, uint32_t max_payload, struct frame *out)
+MUST_USE INLINE enum frame_status frame_decode(struct slice input, uint32_t max_payload, struct frame *out)
 {
     if (UNLIKELY(input.size < FRAME_START_BYTES))
         return FRAME_NO_START;
@@ -60,7 +60,7 @@ MUST_USE WIRE_INLINE enum frame_status frame_decode(struct slice input, uint32_t
 }
 
 /* Appends a frame whose payload the caller must then write through the result. */
-WIRE_INLINE struct wire frame_writer(struct buf *out, enum frame_type type, uint16_t channel, size_t payload_bytes)
+INLINE struct wire frame_writer(struct buf *out, enum frame_type type, uint16_t channel, size_t payload_bytes)
 {
     struct wire w = wire_writer(out, payload_bytes + FRAME_OVERHEAD);
     frame_start_layout(&w, &(struct frame){.type = (uint8_t)type, .channel = channel, .size = (uint32_t)payload_bytes});
@@ -68,7 +68,7 @@ WIRE_INLINE struct wire frame_writer(struct buf *out, enum frame_type type, uint
     return w;
 }
 
-WIRE_INLINE void frame_put(struct buf *out, enum frame_type type, uint16_t channel, struct slice payload)
+INLINE void frame_put(struct buf *out, enum frame_type type, uint16_t channel, struct slice payload)
 {
     struct wire w = frame_writer(out, type, channel, payload.size);
     wire_put(&w, payload.data, payload.size);
@@ -80,7 +80,7 @@ struct content_header {
     struct slice properties; /* From the flag word on; see properties.h. */
 };
 
-WIRE_INLINE void content_header_layout(struct wire *w, struct content_header *header)
+INLINE void content_header_layout(struct wire *w, struct content_header *header)
 {
     wire_u16(w, &header->class_id);
     wire_u16(w, &(uint16_t){0}); /* The weight, which is unused. */
@@ -88,7 +88,7 @@ WIRE_INLINE void content_header_layout(struct wire *w, struct content_header *he
 }
 
 /* Does not look inside the properties. */
-MUST_USE WIRE_INLINE bool content_header_decode(struct slice payload, struct content_header *out)
+MUST_USE INLINE bool content_header_decode(struct slice payload, struct content_header *out)
 {
     *out = (struct content_header){0};
     struct wire w = wire_reader(payload);
@@ -98,8 +98,8 @@ MUST_USE WIRE_INLINE bool content_header_decode(struct slice payload, struct con
 }
 
 /* Appends a header frame and the body's frames. The protocol cannot split a header, so frame_max does not bound it. */
-WIRE_INLINE void frame_put_content(struct buf *out, uint16_t channel, uint32_t frame_max, struct slice properties,
-                                   struct slice body)
+INLINE void frame_put_content(struct buf *out, uint16_t channel, uint32_t frame_max, struct slice properties,
+                              struct slice body)
 {
     struct wire w = frame_writer(out, FRAME_HEADER, channel, CONTENT_HEADER_BYTES + properties.size);
     content_header_layout(&w, &(struct content_header){.class_id = CONTENT_CLASS, .body_bytes = body.size});

@@ -173,7 +173,7 @@ static struct amqp_channel *find_channel(struct connection *conn, uint16_t numbe
     return ch;
 }
 
-WIRE_INLINE bool handle_frame(struct connection *conn, const struct frame *frame)
+INLINE bool handle_frame(struct connection *conn, const struct frame *frame)
 {
     if (UNLIKELY(conn->state != CONNECTION_RUNNING || !for_channel(frame)))
         return handle_other(conn, frame);
@@ -205,7 +205,7 @@ static void lose_framing(struct connection *conn, enum frame_status status, cons
 
 /* Each take_* function returns how much input it used: none if it needs more, or if the connection must wait. */
 
-WIRE_INLINE size_t take(struct connection *conn, const struct frame *frame, size_t bytes)
+INLINE size_t take(struct connection *conn, const struct frame *frame, size_t bytes)
 {
     if (LIKELY(handle_frame(conn, frame)))
         return bytes;
@@ -244,7 +244,7 @@ __attribute__((noinline)) static size_t take_rest_of_body_frame(struct connectio
     return used;
 }
 
-WIRE_INLINE size_t take_next(struct connection *conn, struct slice input)
+INLINE size_t take_next(struct connection *conn, struct slice input)
 {
     if (UNLIKELY(conn->state == CONNECTION_AWAITS_HEADER))
         return handshake_greet(conn, input);

@@ -102,7 +102,7 @@ void method_put(struct buf *out, uint16_t channel, const struct method *method);
 const char *method_name(uint32_t id);
 
 /* The id of the method in a frame's payload. 0 if the payload is too short. */
-WIRE_INLINE uint32_t method_peek(struct slice payload)
+INLINE uint32_t method_peek(struct slice payload)
 {
     struct cursor c = cursor_over(payload);
     return cursor_u32(&c);
@@ -114,7 +114,7 @@ static inline uint32_t method_class(uint32_t id)
 }
 
 /* In the layouts, literal zeroes stand for reserved fields. */
-WIRE_INLINE void connection_method_layout(struct wire *w, uint32_t id, struct method *m)
+INLINE void connection_method_layout(struct wire *w, uint32_t id, struct method *m)
 {
     switch (id) {
     case CONNECTION_START:
@@ -181,7 +181,7 @@ WIRE_INLINE void connection_method_layout(struct wire *w, uint32_t id, struct me
     }
 }
 
-WIRE_INLINE void topology_method_layout(struct wire *w, uint32_t id, struct method *m)
+INLINE void topology_method_layout(struct wire *w, uint32_t id, struct method *m)
 {
     switch (id) {
     case EXCHANGE_DECLARE:
@@ -243,7 +243,7 @@ WIRE_INLINE void topology_method_layout(struct wire *w, uint32_t id, struct meth
     }
 }
 
-WIRE_INLINE void message_method_layout(struct wire *w, uint32_t id, struct method *m)
+INLINE void message_method_layout(struct wire *w, uint32_t id, struct method *m)
 {
     switch (id) {
     case BASIC_QOS:
@@ -324,7 +324,7 @@ WIRE_INLINE void message_method_layout(struct wire *w, uint32_t id, struct metho
     }
 }
 
-WIRE_INLINE void method_layout(struct wire *w, uint32_t id, struct method *m)
+INLINE void method_layout(struct wire *w, uint32_t id, struct method *m)
 {
     wire_u32(w, &m->id);
     if (id < EXCHANGE_DECLARE)
@@ -336,7 +336,7 @@ WIRE_INLINE void method_layout(struct wire *w, uint32_t id, struct method *m)
 }
 
 /* As method_decode, for a payload whose id is known. Sets only the arguments that the method has. */
-MUST_USE WIRE_INLINE bool method_decode_inline(uint32_t id, struct slice payload, struct method *out)
+MUST_USE INLINE bool method_decode_inline(uint32_t id, struct slice payload, struct method *out)
 {
     struct wire w = wire_reader(payload);
     method_layout(&w, id, out);
@@ -344,7 +344,7 @@ MUST_USE WIRE_INLINE bool method_decode_inline(uint32_t id, struct slice payload
 }
 
 /* As method_put. Reads only the arguments that the method has. */
-WIRE_INLINE void method_put_inline(struct buf *out, uint16_t channel, uint32_t id, struct method *method)
+INLINE void method_put_inline(struct buf *out, uint16_t channel, uint32_t id, struct method *method)
 {
     method->id = id;
     struct wire measurer = wire_measurer();

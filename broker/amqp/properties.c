@@ -4,7 +4,7 @@
 
 enum { PROPERTY_UNDEFINED = 3 }; /* No fifteenth property, and no second flag word. */
 
-WIRE_INLINE void text_if(struct wire *w, bool present, struct slice *text)
+INLINE void text_if(struct wire *w, bool present, struct slice *text)
 {
     if (present)
         wire_shortstr(w, text);
@@ -12,7 +12,7 @@ WIRE_INLINE void text_if(struct wire *w, bool present, struct slice *text)
         *text = (struct slice){0};
 }
 
-WIRE_INLINE void properties_layout(struct wire *w, struct properties *p)
+INLINE void properties_layout(struct wire *w, struct properties *p)
 {
     wire_u16(w, &p->present);
     uint16_t present = p->present;

@@ -6,8 +6,6 @@
 #include "common/buf.h"
 #include "common/cursor.h"
 
-#define WIRE_INLINE static inline __attribute__((always_inline))
-
 enum wire_mode { WIRE_READ, WIRE_MEASURE, WIRE_WRITE };
 
 struct wire {
@@ -17,32 +15,32 @@ struct wire {
     size_t size;      /* Measured or written so far. */
 };
 
-WIRE_INLINE struct wire wire_reader(struct slice input)
+INLINE struct wire wire_reader(struct slice input)
 {
     return (struct wire){.mode = WIRE_READ, .in = cursor_over(input)};
 }
 
-WIRE_INLINE struct wire wire_measurer(void)
+INLINE struct wire wire_measurer(void)
 {
     return (struct wire){.mode = WIRE_MEASURE};
 }
 
 /* Adds `size` bytes to the buf, which the layout must then fill. */
-WIRE_INLINE struct wire wire_writer(struct buf *out, size_t size)
+INLINE struct wire wire_writer(struct buf *out, size_t size)
 {
     struct wire w = {.mode = WIRE_WRITE, .out = buf_reserve(out, size)};
     out->size += size;
     return w;
 }
 
-WIRE_INLINE void wire_put(struct wire *w, const void *data, size_t size)
+INLINE void wire_put(struct wire *w, const void *data, size_t size)
 {
     if (w->mode == WIRE_WRITE && size)
         memcpy(w->out + w->size, data, size);
     w->size += size;
 }
 
-WIRE_INLINE void wire_u8(struct wire *w, uint8_t *value)
+INLINE void wire_u8(struct wire *w, uint8_t *value)
 {
     if (w->mode == WIRE_READ)
         *value = cursor_u8(&w->in);
@@ -50,7 +48,7 @@ WIRE_INLINE void wire_u8(struct wire *w, uint8_t *value)
         wire_put(w, value, sizeof *value);
 }
 
-WIRE_INLINE void wire_u16(struct wire *w, uint16_t *value)
+INLINE void wire_u16(struct wire *w, uint16_t *value)
 {
     if (w->mode == WIRE_READ)
         *value = cursor_u16(&w->in);
@@ -58,7 +56,7 @@ WIRE_INLINE void wire_u16(struct wire *w, uint16_t *value)
         wire_put(w, &(uint16_t){htobe16(*value)}, sizeof *value);
 }
 
-WIRE_INLINE void wire_u32(struct wire *w, uint32_t *value)
+INLINE void wire_u32(struct wire *w, uint32_t *value)
 {
     if (w->mode == WIRE_READ)
         *value = cursor_u32(&w->in);
@@ -66,7 +64,7 @@ WIRE_INLINE void wire_u32(struct wire *w, uint32_t *value)
         wire_put(w, &(uint32_t){htobe32(*value)}, sizeof *value);
 }
 
-WIRE_INLINE void wire_u64(struct wire *w, uint64_t *value)
+INLINE void wire_u64(struct wire *w, uint64_t *value)
 {
     if (w->mode == WIRE_READ)
         *value = cursor_u64(&w->in);
@@ -74,7 +72,7 @@ WIRE_INLINE void wire_u64(struct wire *w, uint64_t *value)
         wire_put(w, &(uint64_t){htobe64(*value)}, sizeof *value);
 }
 
-WIRE_INLINE void wire_shortstr(struct wire *w, struct slice *value)
+INLINE void wire_shortstr(struct wire *w, struct slice *value)
 {
     if (w->mode == WIRE_READ) {
         *value = cursor_shortstr(&w->in);
@@ -86,7 +84,7 @@ WIRE_INLINE void wire_shortstr(struct wire *w, struct slice *value)
 }
 
 /* A long string, or the contents of a table. */
-WIRE_INLINE void wire_longstr(struct wire *w, struct slice *value)
+INLINE void wire_longstr(struct wire *w, struct slice *value)
 {
     if (w->mode == WIRE_READ) {
         *value = cursor_longstr(&w->in);
@@ -101,7 +99,7 @@ struct wire_flags {
     bool *bits[5];
 };
 
-WIRE_INLINE void wire_flag(const struct wire *w, uint8_t *octet, unsigned place, bool *flag)
+INLINE void wire_flag(const struct wire *w, uint8_t *octet, unsigned place, bool *flag)
 {
     if (flag && w->mode == WIRE_READ)
         *flag = (*octet >> place & 1) != 0;
@@ -110,7 +108,7 @@ WIRE_INLINE void wire_flag(const struct wire *w, uint8_t *octet, unsigned place,
 }
 
 /* It has no loop, because one would keep the whole struct that the flags are in from living in registers. */
-WIRE_INLINE void wire_flags(struct wire *w, struct wire_flags flags)
+INLINE void wire_flags(struct wire *w, struct wire_flags flags)
 {
     uint8_t octet = 0;
     if (w->mode == WIRE_READ)

@@ -178,7 +178,7 @@ static inline void end_turn(struct taker *taker)
 }
 
 /* Takes over a reference to the message. */
-static inline void send_entry(struct taker *taker, const struct entry *entry, bool settled)
+INLINE void send_entry(struct taker *taker, const struct entry *entry, bool settled)
 {
     struct attachment *attachment = taker->attachment;
     taker->outstanding += !settled;

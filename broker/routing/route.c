@@ -39,7 +39,7 @@ void route_follow_all(struct route *route, const struct list *bindings)
         route_follow(route, CONTAINER_OF(link, struct binding, link));
 }
 
-static void match_key(struct router *router, const struct exchange *exchange, struct slice key)
+INLINE void match_key(struct router *router, const struct exchange *exchange, struct slice key)
 {
     if (exchange->index) {
         exchange->type->match(exchange->index, key, &router->route);

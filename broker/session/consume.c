@@ -150,7 +150,7 @@ void channel_set_flow(struct channel *channel, bool active)
 }
 
 /* Gives the delivery its tag. *out may point into `scratch`. */
-static void prepare(struct channel *channel, struct handle *queue, const struct delivery *delivery,
+INLINE void prepare(struct channel *channel, struct handle *queue, const struct delivery *delivery,
                     struct channel_delivery *out, struct buf *scratch)
 {
     if (UNLIKELY(delivery->redelivered))
@@ -171,7 +171,7 @@ static void prepare(struct channel *channel, struct handle *queue, const struct 
     }
 }
 
-static void hand_over(struct subscription *subscription, struct channel_delivery *delivery)
+INLINE void hand_over(struct subscription *subscription, struct channel_delivery *delivery)
 {
     struct channel *channel = subscription->channel;
     delivery->consumer_tag = subscription->tag;

@@ -130,7 +130,7 @@ void session_evict(struct session *session, const char *reason)
     loop_defer(session->sessions->options.loop, &session->evict, evict);
 }
 
-static void set_blocked(struct session *session, const char *reason)
+COLD static void set_blocked(struct session *session, const char *reason)
 {
     if (session->blocked == (reason != NULL))
         return;

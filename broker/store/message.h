@@ -27,7 +27,7 @@ struct message {
 MUST_USE struct blob *message_encode(struct blob_pool *pool, const struct message *message);
 
 /* *out points into the bytes. False if they are no message, which only bytes from a peer or a disk can be. */
-static inline __attribute__((always_inline)) bool message_decode(struct slice bytes, struct message *out)
+INLINE bool message_decode(struct slice bytes, struct message *out)
 {
     struct cursor c = cursor_over(bytes);
     uint8_t flags = cursor_u8(&c);
