@@ -67,7 +67,7 @@ static struct mqtt_subscription *find(const struct mqtt_connection *conn, struct
 {
     list_each(link, &conn->subscriptions) {
         struct mqtt_subscription *subscription = CONTAINER_OF(link, struct mqtt_subscription, link);
-        if (subscription != spared && slice_equal(subscription->key, key))
+        if (slice_equal(subscription->key, key) && (!spared || subscription != spared))
             return subscription;
     }
     return NULL;

@@ -25,7 +25,7 @@ struct key_name {
 static struct key_name key_in(const char *family, const char *suffix)
 {
     struct key_name name;
-    snprintf(name.text, sizeof name.text, "%s.%s", family, suffix);
+    snprintf(name.text, sizeof name.text, "%.40s.%.22s", family, suffix);
     return name;
 }
 

@@ -292,7 +292,8 @@ static size_t read_frame(struct caller *client, struct slice input)
     struct slice receipt = stomp_header(&frame, SLICE("receipt"));
     conn->wants_receipt = receipt.data != NULL;
     conn->receipt.size = 0;
-    buf_put(&conn->receipt, receipt);
+    if (receipt.data)
+        buf_put(&conn->receipt, receipt);
     enum stomp_progress progress = dispatch(conn, &frame);
     if (progress == STOMP_AGAIN || client->state == CALLER_CLOSED)
         return caller_wait(client);
