@@ -1,4 +1,4 @@
 /* The release that this source tree builds. */
 #pragma once
 
-#define WARREN_VERSION "0.1.0"
+#define WARREN_VERSION "0.2.0"
