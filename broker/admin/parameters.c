@@ -96,7 +96,7 @@ void parameters_warn_if_idle(struct request *request, const json_t *row)
     }
 }
 
-/* A bridge has every permission in the virtual hosts that it enters without a password, so its author needs access. */
+/* A bridge enters a virtual host with every permission, or as a user on loopback, so its author needs access. */
 static bool bridge_allowed(const struct request *request, const json_t *value, struct error *error)
 {
     json_t *vhosts = terms_local_vhosts(value);

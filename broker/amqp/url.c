@@ -40,6 +40,9 @@ static bool parse_address(struct slice address, struct url *out, struct error *e
 {
     struct slice host;
     out->has_address = address.size > 0;
+    /* The rest of such a password would be shown, and looked up, as the host. */
+    if (address.size && memchr(address.data, '@', address.size))
+        return error_set(error, 0, "in a user name or a password, write @ as %%40");
     if (slice_starts_with(address, SLICE("["))) {
         text_cut(&address, '[');
         host = text_cut(&address, ']');

@@ -1,3 +1,4 @@
+#include "broker/bridge/contexts.h"
 #include "broker/bridge/plans.h"
 #include "broker/bridge/terms.h"
 #include "broker/node/parameters.h"
@@ -18,6 +19,7 @@ static const uint8_t watched[] = {TABLE_PARAMETERS, TABLE_BINDINGS, TABLE_POLICI
 struct bridges {
     struct bridges_options options;
     struct map running; /* By id. */
+    struct contexts contexts;
     struct watch watches[COUNT_OF(watched)];
     struct cluster_watcher watcher;
     struct timer review;
@@ -147,6 +149,7 @@ struct bridges *bridges_new(const struct bridges_options *options)
 {
     struct bridges *bridges = xmalloc(sizeof *bridges);
     *bridges = (struct bridges){.options = *options, .watcher.on_members = on_members, .ended.run = on_ended};
+    bridges->options.contexts = &bridges->contexts;
     for (size_t i = 0; i < COUNT_OF(watched); i++) {
         bridges->watches[i] = (struct watch){.subscriber.on_change = on_change, .bridges = bridges};
         mnesia_subscribe(cluster_db(options->cluster), watched[i], &bridges->watches[i].subscriber);
@@ -161,6 +164,7 @@ void bridges_free(struct bridges *bridges)
     for (struct bridge *bridge; (bridge = map_next(&bridges->running, &at));)
         bridge_free(bridge);
     map_deinit(&bridges->running);
+    contexts_deinit(&bridges->contexts);
     for (size_t i = 0; i < COUNT_OF(watched); i++)
         mnesia_unsubscribe(&bridges->watches[i].subscriber);
     cluster_unwatch(&bridges->watcher);

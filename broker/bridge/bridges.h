@@ -7,6 +7,7 @@
 #include "broker/session/sessions.h"
 
 struct bridges;
+struct contexts;
 struct logins;
 struct net;
 
@@ -21,6 +22,7 @@ struct bridges_options {
     struct logins *logins;
     const char *cluster_name; /* Borrowed, and read afresh for each connection. */
     uint32_t max_message_bytes;
+    struct contexts *contexts; /* bridges_new sets it in its copy. */
 };
 
 struct bridges *bridges_new(const struct bridges_options *options);

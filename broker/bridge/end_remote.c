@@ -1,6 +1,7 @@
 /* An end at another broker: a client's connection. */
 #include "broker/amqp/client.h"
 #include "broker/amqp/reply.h"
+#include "broker/bridge/contexts.h"
 #include "broker/bridge/end.h"
 
 #include <openssl/ssl.h>
@@ -169,7 +170,7 @@ struct end *end_open_remote(const struct end *blank, const struct url *url, cons
     remote->end.kind = &kind;
     struct error error;
     struct client_tls tls = {query->cacertfile, query->certfile, query->keyfile, query->key_password, query->insecure};
-    if (url->tls && !(remote->clients.tls = client_tls_context(&tls, &error))) {
+    if (url->tls && !(remote->clients.tls = contexts_get(options->contexts, options->loop, &tls, &error))) {
         end_fail(&remote->end, "%s", error.text);
         return &remote->end;
     }

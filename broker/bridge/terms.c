@@ -248,7 +248,7 @@ static void add_local_vhosts(json_t *vhosts, const json_t *uris)
     struct url_query query;
     struct error unused;
     for (size_t i = 0; i < count_of(uris); i++)
-        if (end_parse_uri(text_of(item_of(uris, i)), &url, &query, &unused) && !url.has_address && !url.has_password)
+        if (end_parse_uri(text_of(item_of(uris, i)), &url, &query, &unused) && !url.has_address)
             json_array_append_new(vhosts, text_to_json(slice_from(url.vhost)));
 }
 

@@ -53,6 +53,9 @@ bool roles_admit(const struct api_call *call, struct error *error)
     case ROLE_GLOBAL_POLICYMAKER:
     case ROLE_POLICYMAKER:
         return (tagged(call->user, "policymaker") && in_vhost(call)) || error_set(error, 0, ROLES_NOT_YOURS);
+    case ROLE_BRIDGER:
+        return roles_monitor(call->user) || tagged(call->user, "policymaker") ||
+               error_set(error, 0, "Not monitor user");
     case ROLE_MEMBER:
     case ROLE_WATCHER:
     case ROLE_OWNER:
@@ -89,9 +92,9 @@ void roles_restrict_rows(struct api_call *call)
 {
     enum role role = call->route->role;
     call->own_rows = role == ROLE_OWNER && !roles_monitor(call->user);
-    bool scoped = role == ROLE_WATCHER
-                      ? !roles_monitor(call->user)
-                      : (role == ROLE_MEMBER || role == ROLE_POLICYMAKER) && !roles_administer(call->user);
+    bool scoped = role == ROLE_WATCHER ? !roles_monitor(call->user)
+                                       : (role == ROLE_MEMBER || role == ROLE_POLICYMAKER || role == ROLE_BRIDGER) &&
+                                             !roles_administer(call->user);
     if (!scoped || call->vhosts)
         return;
     json_t *names = roles_vhosts(call);

@@ -162,13 +162,13 @@ static const struct route routes[] = {
     {"DELETE /api/global-parameters/:name", ROLE_GLOBAL_POLICYMAKER, "clear_global_parameter",
      .exists = thing_global_parameter},
 
-    {"GET /api/shovels", ROLE_WATCHER, .operation = "shovel_status"},
-    {"GET /api/shovels/:vhost", ROLE_WATCHER, .operation = "shovel_status"},
-    {"GET /api/shovels/vhost/:vhost/:name", ROLE_WATCHER, "shovel_status", .one = true},
+    {"GET /api/shovels", ROLE_BRIDGER, .operation = "shovel_status"},
+    {"GET /api/shovels/:vhost", ROLE_BRIDGER, .operation = "shovel_status"},
+    {"GET /api/shovels/vhost/:vhost/:name", ROLE_BRIDGER, "shovel_status", .one = true},
     {"DELETE /api/shovels/vhost/:vhost/:name", ROLE_POLICYMAKER, .operation = "delete_shovel"},
     {"DELETE /api/shovels/vhost/:vhost/:name/restart", ROLE_POLICYMAKER, .operation = "restart_shovel"},
-    {"GET /api/federation-links", ROLE_WATCHER, .operation = "federation_status"},
-    {"GET /api/federation-links/:vhost", ROLE_WATCHER, .operation = "federation_status"},
+    {"GET /api/federation-links", ROLE_BRIDGER, .operation = "federation_status"},
+    {"GET /api/federation-links/:vhost", ROLE_BRIDGER, .operation = "federation_status"},
     {"DELETE /api/federation-links/vhost/:vhost/:id/:node/restart", ROLE_POLICYMAKER,
      .operation = "restart_federation_link"},
 

@@ -16,6 +16,7 @@ enum role {
     ROLE_POLICYMAKER, /* And as ROLE_MEMBER. */
     ROLE_MEMBER,      /* Has permissions in :vhost. Sees the rows of such virtual hosts. */
     ROLE_WATCHER,     /* As ROLE_MEMBER, or a monitor, who sees every row. */
+    ROLE_BRIDGER,     /* A monitor or a policymaker. Sees the rows that ROLE_MEMBER does. */
     ROLE_OWNER,       /* Has permissions in :vhost. Sees the rows whose `user` it is; a monitor sees every row. */
     ROLE_MANAGEMENT,  /* Has any of the four tags. */
     ROLE_ANYONE,      /* Need not log in. */

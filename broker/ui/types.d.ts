@@ -17,7 +17,7 @@ interface Section {
     title: string;
     target: keyof typeof import("./web/dom.js").ICONS;
     key: string;
-    tag?: "policymaker" | "administrator";
+    tag?: "policymaker" | "monitoring or policymaker" | "administrator";
     pages: Record<string, Page>;
 }
 

@@ -207,6 +207,20 @@ def test_tls_verifies_the_peer(lab, node, connect):
     assert get(connect(node), "q").body == "m"
 
 
+@pytest.mark.unsanitized
+def test_shovels_that_connect_together_read_their_authorities_once(lab, node):
+    with socket.create_server((HOST, 0)) as mute:
+        bundle = lab.dir / "bundle.pem"
+        bundle.write_text("".join(self_signed(lab.dir)[0].read_text() for _ in range(25)))
+        value = {"src-uri": f"amqps://{HOST}:{mute.getsockname()[1]}?cacertfile={bundle}", "src-queue": "q",
+                 "dest-uri": HERE}
+        before = node.resident_bytes()
+        api_of(node).ok("POST", "/api/definitions", {"parameters": [
+            {"component": "shovel", "name": f"s{number}", "value": value} for number in range(100)]})
+        eventually(lambda: len(node.ctl_json("shovel_status")), 100)
+        assert node.resident_bytes() - before < 100 * 180_000
+
+
 def test_silent_broker_is_given_up(lab, node):
     frozen = lab.node()
     shovel(node, src_uri=frozen.url() + "?heartbeat=1", src_queue="q", dest_queue="q", reconnect_delay=0)
@@ -225,6 +239,9 @@ def test_passwords_are_shown_nowhere(node, far):
     row = status(node, state="terminated")
     assert (row["src_uri"], row["dest_uri"]) == (f"amqp://{HOST}:{far.port}", HERE)
     refusal = node.refusal("set_parameter", "shovel", "t", json.dumps({"src-uri": "amqp://u:s3cret@h:0"}))
+    refusal += node.refusal("set_parameter", "shovel", "t", json.dumps(
+        {"src-uri": f"amqp://u:my@s3cret@{HOST}", "src-queue": "q", "dest-uri": HERE}))
+    assert "write @ as %40" in refusal
     assert "s3cret" not in json.dumps(api_of(node).get("/api/shovels")) + node.log() + refusal
 
 
@@ -251,6 +268,7 @@ def test_policymaker_cannot_shovel_out_of_another_vhost(node):
     for component, value in [("shovel", {"src-uri": [HERE, "amqp://guest@/theirs"], "src-queue": "q",
                                          "dest-uri": HERE}),
                              ("federation-upstream", {"uri": "amqp:///theirs"}),
+                             ("federation-upstream", {"uri": "amqp://guest:guest@/theirs"}),
                              ("federation-upstream-set", [{"upstream": "u", "uri": "amqp:///theirs"}])]:
         reply = api.call("PUT", path("parameters", component, "/", "s"), {"value": value})
         assert reply.status == 400 and "theirs" in reply.json["reason"]
@@ -262,6 +280,20 @@ def test_policymaker_cannot_shovel_out_of_another_vhost(node):
     api.ok("DELETE", path("shovels", "vhost", "/", "s", "restart"))
     api.ok("DELETE", path("shovels", "vhost", "/", "s"))
     eventually(lambda: api.get("/api/shovels"), [])
+
+
+def test_status_needs_more_than_the_management_tag(node):
+    node.add_vhost("theirs")
+    node.ctl("add_user", "ann", "guest")
+    node.ctl("set_permissions", "ann", ".*", ".*", ".*")
+    for vhost in ("/", "theirs"):
+        define(node, "shovel", "s", {"src_uri": HERE, "src_queue": "q", "dest_uri": HERE, "dest_queue": "r"}, vhost)
+    eventually(lambda: len(node.ctl_json("shovel_status")), 2)
+    api = api_of(node, "ann")
+    node.ctl("set_user_tags", "ann", "management")
+    assert [api.call("GET", path(kind)).status for kind in ("shovels", "federation-links")] == [401, 401]
+    node.ctl("set_user_tags", "ann", "monitoring")
+    assert [row["vhost"] for row in api.get("/api/shovels")] == ["/"]
 
 
 def test_bad_definitions_are_refused_with_the_cause(local):

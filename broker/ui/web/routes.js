@@ -30,7 +30,7 @@ const SECTIONS = [
         channels: channelsPage,
         consumers: consumersPage,
     } },
-    { title: "Links", target: "shovels", key: "l", pages: {
+    { title: "Links", target: "shovels", key: "l", tag: "monitoring or policymaker", pages: {
         shovels: shovelsPage,
         federation: federationPage,
     } },

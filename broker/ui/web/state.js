@@ -15,6 +15,7 @@ const GRANTED_BY = {
     administrator: ["administrator"],
     monitoring: ["administrator", "monitoring"],
     policymaker: ["administrator", "policymaker"],
+    "monitoring or policymaker": ["administrator", "monitoring", "policymaker"],
 };
 
 /**
