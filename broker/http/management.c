@@ -49,6 +49,9 @@ static void on_call(void *owner, struct http_call *call)
     const struct management *management = owner;
     bool inside = slice_starts_with(slice_from(call->path), management->prefix);
     const char *path = call->path + (inside ? management->prefix.size : 0);
+    const char *hsts = settings_text(management->node->settings, "management.hsts.policy");
+    if (hsts)
+        http_set_header(call, "Strict-Transport-Security", hsts);
     struct ui_asset asset;
     if (inside && api_serve(management->api, call, path))
         return;

@@ -80,6 +80,8 @@ static void build_broker(struct node *node)
                                    .access = broker->access,
                                    .stats = broker->stats,
                                    .client_logs = &node->client_logs,
+                                   .max_connections = min_u64(settings_number(node->settings, "connection_max"),
+                                                              settings_number(node->settings, "max_connections")),
                                    .consumer_timeout_ms = settings_number(node->settings, "consumer_timeout"),
                                    .max_transaction_bytes = settings_number(node->settings, "max_transaction_size")});
     broker->alarms = alarms_new(&(struct alarms_options){.loop = node->loop,

@@ -74,6 +74,14 @@ static void on_counted(struct mnesia_call *call, enum mnesia_result result)
 
 void admission_start(struct session *session)
 {
+    uint64_t most = session->sessions->options.max_connections;
+    if (!session->hidden && session->sessions->listed >= most) {
+        struct error error;
+        error_set(&error, REPLY_NOT_ALLOWED, "connection refused: node connection limit (%" PRIu64 ") is reached",
+                  most);
+        session->ops->on_open(session->owner, &error);
+        return;
+    }
     for (enum quota quota = 0; quota < QUOTAS; quota++) {
         uint64_t limit = limit_of(session, quota);
         if (limit == UINT64_MAX || session->counted[quota])

@@ -17,6 +17,7 @@ struct sessions_options {
     struct stats *stats;
     uint64_t consumer_timeout_ms;   /* For queues that set none. Zero means no limit. */
     uint64_t max_transaction_bytes; /* Of one session's uncommitted messages. */
+    uint64_t max_connections;       /* To this node. */
 };
 
 struct sessions *sessions_new(const struct sessions_options *options);

@@ -2,8 +2,11 @@
 
 import pytest
 from pika import spec
+from pika.exceptions import AMQPConnectionError
 from support.client import (NOT_ALLOWED, PRECONDITION_FAILED, bodies, declare, declare_exchange, depth, drain, publish,
                             refused)
+from support.waiting import eventually
+from support.web import api_of
 from support.wire import header, message, method
 
 pytestmark = pytest.mark.usefixtures("lab")  # Other brokers have other limits, so these are skipped for them.
@@ -75,3 +78,15 @@ def test_policy_pattern_that_would_backtrack_for_ever(node, connect):
     for queue in queues:
         publish(ch, queue, "1", "2")
     assert [depth(ch, queue) for queue in queues] == [1, 2]
+
+
+@pytest.mark.parametrize("key", ["connection_max", "max_connections"])
+def test_connections_of_a_node(lab, connect, key):
+    node = lab.node({key: 2})
+    first, _ = connect(node), connect(node)
+    with pytest.raises(AMQPConnectionError, match=r"node connection limit \(2\) is reached"):
+        connect(node)
+    api_of(node).get("/api/aliveness-test/%2F")
+    first.connection.close()
+    eventually(lambda: len(node.ctl_json("list_connections")), 1)
+    connect(node)

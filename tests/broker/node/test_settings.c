@@ -76,6 +76,7 @@ START_TEST(faults_name_the_line_and_the_cause)
     assert_refused(SLICE("default_user = $(WARREN_TEST_UNSET)"), "no variable");
     assert_refused(SLICE("h\0e\0"), "UTF-16");
     assert_refused(SLICE("auth_backends.1 = ldap"), "weaken security");
+    assert_refused(SLICE("default_users.ann.password = secret"), "weaken security");
     assert_refused(SLICE("ssl_options.crl_check = true"), "weaken security");
     assert_refused(SLICE("ssl_options.versions.1 = tlsv1"), "one of tlsv1.2, tlsv1.3");
 }
