@@ -16,7 +16,7 @@ void admin_free(struct admin *admin);
 /* All is borrowed for the callback. */
 struct admin_answer {
     const struct error *error; /* NULL on success. Otherwise its code is an admin_fault. */
-    json_t *result;            /* NULL if there is nothing to tell. */
+    json_t *result;            /* NULL if there is nothing to tell. Its lists may hold the rows of packed.h. */
     json_t *warnings;          /* An array of texts. */
 };
 

@@ -1,5 +1,6 @@
 #include "broker/admin/envelope.h"
 
+#include "broker/admin/packed.h"
 #include "broker/admin/values.h"
 #include "broker/auth/document.h"
 #include "broker/node/version.h"
@@ -8,7 +9,7 @@ enum { ENVELOPE_VERSION = 1 };
 
 static void put(json_t *envelope, struct buf *out)
 {
-    value_dump(envelope, out);
+    packed_dump(envelope, out);
     json_decref(envelope);
 }
 
@@ -30,7 +31,12 @@ void envelope_put_answer(const struct admin_answer *answer, struct buf *out)
 
 json_t *envelope_read_order(struct slice body, struct admin_order *out, struct error *error)
 {
-    json_t *envelope = value_load(body);
+    json_t *envelope = packed_load(body);
+    /* Only an import expects packed rows. */
+    if (!json_object_get(json_object_get(envelope, "arguments"), "file")) {
+        json_decref(envelope);
+        envelope = value_load(body);
+    }
     const char *name = (const char *)document_text(envelope, "operation").data;
     json_int_t timeout_ms = json_integer_value(json_object_get(envelope, "timeout_ms"));
     *out = (struct admin_order){.arguments = json_object_get(envelope, "arguments"),

@@ -1,5 +1,6 @@
 /* Exporting definitions. */
 #include "broker/admin/definitions.h"
+#include "broker/admin/packed.h"
 #include "broker/admin/parameters.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
@@ -37,7 +38,7 @@ static void add_row(const struct request *request, json_t *rows, json_t *row)
 {
     json_t *only = request_argument(request, "vhost");
     if (!only || (json_equal(only, json_object_get(row, "vhost")) && json_object_del(row, "vhost") == 0))
-        json_array_append(rows, row);
+        json_array_append_new(rows, packed_new(row, SLICE("")));
     json_decref(row);
 }
 

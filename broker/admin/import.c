@@ -1,6 +1,7 @@
 /* Importing definitions. */
 #include "broker/admin/copies.h"
 #include "broker/admin/definitions.h"
+#include "broker/admin/packed.h"
 #include "broker/admin/parameters.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
@@ -220,7 +221,7 @@ static bool import_queue(struct import *import, json_t *item, struct mnesia_txn 
                               .auto_delete = json_is_true(json_object_get(item, "auto_delete"))};
     if (!spec.name.size)
         return error_set(error, 0, "a queue needs a name");
-    if (!introduce(import, "queue", spec.vhost, spec.name, item, error))
+    if (!introduce(import, "queue", spec.vhost, spec.name, json_true(), error))
         return false;
     if (queues_find(queues, spec.vhost, spec.name))
         return true;
@@ -359,9 +360,11 @@ static bool add_items(struct import *import, struct mnesia_txn *txn, struct erro
         if (section->waits && !at.index && added)
             break;
         size_t bytes = mnesia_txn_bytes(txn);
-        if (!import_item(import, section, item, txn, &cause) ||
-            !(mnesia_txn_bytes(txn) - bytes <= BYTES_PER_COMMIT ||
-              error_set(&cause, 0, "it is larger than %d bytes", BYTES_PER_COMMIT)))
+        json_t *row = packed_open(item);
+        bool valid = import_item(import, section, row, txn, &cause);
+        json_decref(row);
+        if (!valid || !(mnesia_txn_bytes(txn) - bytes <= BYTES_PER_COMMIT ||
+                        error_set(&cause, 0, "it is larger than %d bytes", BYTES_PER_COMMIT)))
             return error_set(error, FAULT_REFUSED, "item %zu of \"%s\": %s", at.index + 1, section->name, cause.text);
         at.index++;
         added++;
@@ -453,7 +456,8 @@ static void begin_rehearsal(struct request *request)
     const char *name;
     const json_t *value;
     json_object_foreach(import->definitions, name, value) {
-        if (json_is_object(json_array_get(value, 0)) && !is_section(name))
+        const json_t *first = json_array_get(value, 0);
+        if ((packed_is(first) || json_is_object(first)) && !is_section(name))
             request_warn(request, "ignored the list \"%s\", which is no part of definitions", name);
     }
     json_object_set(import->definitions, "users", json_object_get(request->notes, "users"));

@@ -1,7 +1,7 @@
 /* A cluster's first definitions, and those that a node loads at each start. */
 #include "broker/admin/definition_files.h"
 #include "broker/admin/definitions.h"
-#include "broker/admin/values.h"
+#include "broker/admin/packed.h"
 #include "broker/node/parameters.h"
 #include "broker/store/tables.h"
 
@@ -47,7 +47,7 @@ static json_t *default_definitions(const struct settings *settings)
 static void load_if_changed(struct request *request, json_t *file)
 {
     struct buf text = {0};
-    value_dump(file, &text);
+    packed_dump(file, &text);
     json_t *digest = json_pack("{ss so}", "name", LOADED_DIGEST, "value",
                                json_sprintf("%016" PRIx64, (uint64_t)XXH3_64bits(text.data, text.size)));
     buf_deinit(&text);

@@ -2,6 +2,7 @@
 
 #include "broker/admin/audit.h"
 #include "broker/admin/envelope.h"
+#include "broker/admin/packed.h"
 #include "broker/admin/shares.h"
 #include "broker/admin/values.h"
 #include "broker/amqp/reply.h"
@@ -74,12 +75,36 @@ bool request_wants(const struct request *request, const char *columns)
     return any;
 }
 
+/* A packed row of the columns. Its key is the texts that it is sorted by, each followed by a NUL. */
+static json_t *pack_row(const json_t *row, const json_t *sort_by, const json_t *columns)
+{
+    struct buf key = {0};
+    size_t index;
+    json_t *kept = json_object(), *column;
+    json_array_foreach(sort_by, index, column) {
+        buf_put(&key, document_text(row, json_string_value(column)));
+        buf_u8(&key, 0);
+    }
+    json_array_foreach(columns, index, column) {
+        json_t *cell = json_object_get(row, json_string_value(column));
+        json_object_set_nocheck(kept, json_string_value(column), cell ? cell : json_null());
+    }
+    json_t *packed = packed_new(kept, buf_slice(&key));
+    json_decref(kept);
+    buf_deinit(&key);
+    return packed;
+}
+
 void request_add_row(struct request *request, json_t *row)
 {
+    if (!request->columns) {
+        request->sort_by = operation_columns(request->order.operation, NULL);
+        request->columns = operation_columns(request->order.operation, request->order.arguments);
+    }
     if (request->order.on_row)
         request->order.on_row(request->order.owner, row);
     else
-        json_array_append(request->result, row);
+        json_array_append_new(request->result, pack_row(row, request->sort_by, request->columns));
     json_decref(row);
 }
 
@@ -133,6 +158,8 @@ static void finish(struct request *request, const struct error *error)
     json_decref(request->result);
     json_decref(request->warnings);
     json_decref(request->notes);
+    json_decref(request->sort_by);
+    json_decref(request->columns);
     shares_free(request->shares);
     free((char *)request->order.actor);
     free(request);
@@ -189,50 +216,16 @@ void requests_interrupt(struct admin *admin, const struct request *cause, reques
         request_refuse(request, FAULT_UNAVAILABLE, "%s was interrupted: %s", request->order.operation->name, why);
 }
 
-/* The key is the texts that the row is sorted by, each followed by a NUL. */
-struct sortable {
-    json_t *row;
-    size_t key_at, key_size;
-};
-
-static int compare_rows(const void *a, const void *b, void *keys)
-{
-    const struct sortable *one = a, *other = b;
-    const uint8_t *bytes = keys;
-    return slice_compare(slice_of(bytes + one->key_at, one->key_size),
-                         slice_of(bytes + other->key_at, other->key_size));
-}
-
 static void arrange(struct job *job)
 {
     struct arranging *task = CONTAINER_OF(job, struct arranging, job);
-    size_t count = json_array_size(task->rows), index;
-    struct sortable *sorted = xcalloc(count + 1, sizeof *sorted);
-    struct buf keys = {0};
-    json_t *result = json_array(), *column;
-    for (size_t i = 0; i < count; i++) {
-        sorted[i] = (struct sortable){json_array_get(task->rows, i), keys.size, 0};
-        json_array_foreach(task->sort_by, index, column) {
-            buf_put(&keys, document_text(sorted[i].row, json_string_value(column)));
-            buf_u8(&keys, 0);
-        }
-        sorted[i].key_size = keys.size - sorted[i].key_at;
+    size_t index;
+    json_t *row;
+    json_array_foreach(task->rows, index, row) {
+        if (!packed_is(row))
+            json_array_set_new(task->rows, index, pack_row(row, task->sort_by, task->columns));
     }
-    qsort_r(sorted, count, sizeof *sorted, compare_rows, keys.data);
-    for (size_t i = 0; i < count; i++) {
-        json_t *row = json_object();
-        json_array_foreach(task->columns, index, column) {
-            json_t *cell = json_object_get(sorted[i].row, json_string_value(column));
-            json_object_set_nocheck(row, json_string_value(column), cell ? cell : json_null());
-        }
-        json_array_append_new(result, row);
-        json_object_clear(sorted[i].row);
-    }
-    buf_deinit(&keys);
-    free(sorted);
-    json_array_clear(task->rows);
-    json_decref(task->rows);
-    task->rows = result;
+    packed_sort(task->rows);
 }
 
 static void on_arranged(struct job *job)
@@ -415,6 +408,8 @@ static void hash_passwords(struct job *job)
     json_t *user;
     const struct hashing *hashing = CONTAINER_OF(job, struct hashing, job);
     json_array_foreach(hashing->users, index, user) {
+        user = packed_open(user);
+        json_array_set_new(hashing->users, index, user);
         if (!json_is_string(json_object_get(user, "password")))
             continue;
         struct slice password = document_text(user, "password");

@@ -30,7 +30,8 @@ struct request {
     struct broker *broker; /* Set if the operation needs it. Clear it to outlive the broker. */
     struct admin_order order;
     json_t *result, *warnings;
-    json_t *notes; /* An object for the operation's own use. */
+    json_t *notes;             /* An object for the operation's own use. */
+    json_t *sort_by, *columns; /* From the first request_add_row on. */
 
     /* Optional memory of the operation's own, released when the request ends. */
     void *state;

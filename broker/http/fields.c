@@ -1,10 +1,15 @@
 #include "broker/http/fields.h"
 
+#include "broker/admin/definition_files.h"
 #include "broker/admin/values.h"
 #include "broker/node/files.h"
+#include "common/cursor.h"
 
 #include <errno.h>
 #include <stdlib.h>
+
+/* A value may be two bytes long, and take a hundred times that once it is parsed. */
+enum { MAX_VALUES = 20000, MAX_ANONYMOUS_VALUES = 100 };
 
 /* Moves *rest past the first `mark` in it, and returns what came before. That has no pointer if there is no mark. */
 static struct slice cut(struct slice *rest, struct slice mark)
@@ -35,6 +40,20 @@ static bool unwrap_file(struct slice *body, const char *type, struct error *erro
     return found || error_set(error, 0, "the form has no field named 'file'");
 }
 
+static size_t count_values(struct slice json)
+{
+    size_t count = 0;
+    bool quoted = false;
+    for (struct cursor c = cursor_over(json); cursor_left(&c);) {
+        uint8_t next = cursor_u8(&c);
+        if (next == '\\')
+            cursor_skip(&c, 1);
+        quoted ^= next == '"';
+        count += !quoted && (next == ',' || next == '[' || next == '{');
+    }
+    return count;
+}
+
 static bool read_body(json_t *fields, struct slice body, const char *type, const struct route *route,
                       struct error *error)
 {
@@ -42,7 +61,11 @@ static bool read_body(json_t *fields, struct slice body, const char *type, const
         return true;
     if (route->upload && strcasestr(type, "multipart/form-data") && !unwrap_file(&body, type, error))
         return false;
-    json_t *value = route->upload ? files_parse_json("the file", body, error) : value_load(files_without_bom(body));
+    size_t most = route->role == ROLE_ANYONE ? MAX_ANONYMOUS_VALUES : MAX_VALUES;
+    if (!route->upload && count_values(body) > most)
+        return error_set(error, 0, "the body has more than %zu values", most);
+    json_t *value =
+        route->upload ? definition_files_parse("the file", body, error) : value_load(files_without_bom(body));
     bool ok = json_is_object(value);
     if (!ok && (value || !route->upload))
         error_set(error, 0, "%s", value ? "the body must be a JSON object" : "not_json");

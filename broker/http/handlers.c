@@ -1,5 +1,6 @@
 #include "broker/http/handlers.h"
 
+#include "broker/admin/packed.h"
 #include "broker/admin/rows.h"
 #include "broker/admin/values.h"
 #include "broker/auth/document.h"
@@ -90,12 +91,13 @@ void serve_queue_list(struct api_call *call)
 /* Makes the result of list_consumers the `consumer_details` of the row to come: all of it, or one channel's. */
 static void note_consumers(struct api_call *call, const json_t *channel)
 {
-    json_t *details = json_array(), *row;
-    size_t index;
-    json_array_foreach(call->result, index, row) {
+    json_t *details = json_array();
+    for (size_t i = 0; i < json_array_size(call->result); i++) {
+        json_t *row = packed_open(json_array_get(call->result, i));
         consumer_form.shape(row);
         if (!channel || json_equal(json_object_get(json_object_get(row, "channel_details"), "name"), channel))
             json_array_append(details, row);
+        json_decref(row);
     }
     call->extra = json_pack("{so}", "consumer_details", details);
 }
@@ -196,10 +198,12 @@ static void perform_for(struct api_call *call, struct slice owner)
 
 static void perform_for_connection(struct api_call *call)
 {
-    if (json_array_size(call->result))
-        perform_for(call, document_text(json_array_get(call->result, 0), "user"));
+    json_t *connection = packed_open(json_array_get(call->result, 0));
+    if (connection)
+        perform_for(call, document_text(connection, "user"));
     else
         api_not_found(call);
+    json_decref(connection);
 }
 
 void serve_connection(struct api_call *call)

@@ -1,5 +1,6 @@
 #include "broker/http/listing.h"
 
+#include "broker/admin/packed.h"
 #include "broker/admin/values.h"
 #include "broker/auth/document.h"
 #include "broker/auth/pattern.h"
@@ -160,8 +161,11 @@ static json_t *project(json_t *value, const json_t *columns)
     json_t *kept = json_is_array(value) ? json_array() : json_object(), *item;
     const char *field;
     size_t index;
-    json_array_foreach(value, index, item)
-        json_array_append_new(kept, project(item, columns));
+    json_array_foreach(value, index, item) {
+        json_t *row = packed_open(item);
+        json_array_append_new(kept, project(row, columns));
+        json_decref(row);
+    }
     json_object_foreach(value, field, item) {
         if (json_object_get(columns, field))
             json_object_set_new(kept, field, project(item, json_object_get(columns, field)));
@@ -172,7 +176,7 @@ static json_t *project(json_t *value, const json_t *columns)
 void listing_write_value(const struct listing *listing, json_t *value, struct buf *out)
 {
     json_t *kept = project(value, listing->columns);
-    value_dump(kept, out);
+    packed_dump(kept, out);
     json_decref(kept);
 }
 
@@ -226,7 +230,9 @@ void listing_add(struct listing *listing, json_t *row)
         value_dump(name, &listing->text);
         json_decref(name);
     } else {
-        listing_write_value(listing, row, &listing->text);
+        json_t *kept = project(row, listing->columns);
+        value_dump(kept, &listing->text);
+        json_decref(kept);
     }
     entry.text_size = (uint32_t)(listing->text.size - entry.text_at);
     buf_put(&listing->entries, slice_of(&entry, sizeof entry));

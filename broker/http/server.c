@@ -20,6 +20,7 @@ enum {
     BODIES_AT_ONCE = 4,
     LARGE_REQUEST_BYTES = 64 * 1024,
     LARGE_REPLY_BYTES = 1024 * 1024,
+    MAX_QUERY_PARAMETERS = 256,
 };
 
 struct http_server {
@@ -192,10 +193,15 @@ json_t *http_decode(struct slice encoded, bool plus_is_space)
     return string;
 }
 
+/* NULL if it has too many parameters. */
 static json_t *read_query(const char *text)
 {
     json_t *query = json_object();
-    while (text && *(text += strspn(text, "&"))) {
+    for (size_t count = 0; text && *(text += strspn(text, "&")); count++) {
+        if (count == MAX_QUERY_PARAMETERS) {
+            json_decref(query);
+            return NULL;
+        }
         size_t length = strcspn(text, "&"), name_length = strcspn(text, "&=");
         size_t value_at = min_u64(name_length + 1, length);
         json_t *name = http_decode(slice_of(text, name_length), true);
@@ -251,7 +257,10 @@ static void on_request(struct evhttp_request *request, void *argument)
                                     .peer = sockets_peer(bufferevent_getfd(client->socket)),
                                     .port = server->options.port,
                                     .secure = server->tls};
-    server->options.on_call(server->options.owner, &open->call);
+    if (open->call.query)
+        server->options.on_call(server->options.owner, &open->call);
+    else
+        http_reply(&open->call, STATUS_URI_TOO_LONG, NULL, NULL);
 }
 
 const char *http_header(const struct http_call *call, const char *name)

@@ -6,12 +6,13 @@
 #include <ftw.h>
 #include <libgen.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { READ_BYTES = 16384, MAX_JSON_BYTES = 256 << 20 };
+enum { READ_BYTES = 16384 };
 
 static bool failed(const char *action, const char *path, struct error *error)
 {
@@ -39,28 +40,6 @@ struct slice files_without_bom(struct slice text)
 {
     const struct slice mark = SLICE("\xEF\xBB\xBF");
     return slice_starts_with(text, mark) ? slice_of(text.data + mark.size, text.size - mark.size) : text;
-}
-
-json_t *files_parse_json(const char *name, struct slice text, struct error *error)
-{
-    json_error_t fault;
-    text = files_without_bom(text);
-    json_t *json = json_loadb(text.size ? (const char *)text.data : "", text.size, JSON_ALLOW_NUL, &fault);
-    if (!json && text.size && memchr(text.data, 0, text.size))
-        error_set(error, 0, "%s holds NUL bytes, as UTF-16 does; save it as UTF-8", name);
-    else if (!json)
-        error_set(error, 0, "%s:%d: invalid JSON: %s", name, fault.line, fault.text);
-    return json;
-}
-
-json_t *files_read_json(const char *path, struct error *error)
-{
-    struct buf bytes = {0};
-    bool found = files_read(path, MAX_JSON_BYTES, &bytes, error);
-    json_t *json =
-        found ? files_parse_json(strcmp(path, "-") ? path : "standard input", buf_slice(&bytes), error) : NULL;
-    buf_deinit(&bytes);
-    return json;
 }
 
 bool files_is_folder(const char *path)

@@ -3,14 +3,9 @@
 #include "common/buf.h"
 #include "common/error.h"
 
-#include <jansson.h>
-
 /* Appends the whole file, which may be a pipe, or "-" for standard input. */
 MUST_USE bool files_read(const char *path, size_t max_bytes, struct buf *out, struct error *error);
 struct slice files_without_bom(struct slice text);
-/* Each gives a new reference to a JSON object or array, or NULL. `name` is for the error. */
-json_t *files_parse_json(const char *name, struct slice text, struct error *error);
-json_t *files_read_json(const char *path, struct error *error);
 
 bool files_is_folder(const char *path);
 /* Visits the folder's entries whose names have this ending, in the order of their names, until a visit fails.

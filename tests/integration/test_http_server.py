@@ -254,3 +254,18 @@ def test_https(lab, pki):
     install("renewed")
     node.process.send_signal(signal.SIGHUP)
     eventually(server_name, "second")
+
+
+def test_values_of_a_body_and_parameters_of_a_query_are_limited(node):
+    api, text = api_of(node), '\\",{[' * 30_000
+    assert api.call("PUT", "/api/queues/%2F/q", {"unused": [{}] * 9_000, "text": text}).status == 201
+    reply = api.call("PUT", "/api/queues/%2F/q", {"text": "\\", "unused": [{}] * 10_000})
+    assert (reply.status, reply.json["reason"]) == (400, "the body has more than 20000 values")
+    assert api.call("POST", "/api/login", {"username": "guest", "password": "guest", "unused": [0] * 100}).status == 400
+    assert [api.call("GET", "/api/whoami?" + "a&" * count).status for count in (256, 257)] == [200, 414]
+
+
+def test_hsts_policy_is_sent(lab):
+    api = api_of(lab.node({"management.hsts.policy": "max-age=60; includeSubDomains"}))
+    for target in ("/", "/api/whoami"):
+        assert api.call("GET", target).headers["Strict-Transport-Security"] == "max-age=60; includeSubDomains"

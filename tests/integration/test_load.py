@@ -110,12 +110,7 @@ def check_publisher_is_held_back(nodes, connect, queue, hindrance, flags=(), pub
             assert flood.poll() is None
         assert flood.wait(PATIENCE_S) == 0
     eventually(lambda: depth(bystander, queue), FLOOD + 1)
-    assert max(peak_bytes(node) for node in nodes) < 64 * MB
-
-
-def peak_bytes(node):
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+    assert max(node.peak_bytes() for node in nodes) < 64 * MB
 
 
 @pytest.mark.unsanitized

@@ -238,3 +238,21 @@ def test_a_named_seed_stands_in_for_the_pods(lab):
     start_all(nodes)
     assert len(nodes[1].ctl_json("cluster_status")["running_nodes"]) == 2
     assert "no peers can be discovered" in lab.node(KUBERNETES).log()
+
+
+@pytest.mark.unsanitized
+def test_many_definitions_take_little_more_memory_than_they_keep(lab, node):
+    count, file = 20_000, lab.dir / "many.json"
+    file.write_text(json.dumps({"queues": [{"name": "q"}], "bindings": [
+        {"vhost": "/", "source": "amq.direct", "destination": "q", "destination_type": "queue", "routing_key": f"k{n}",
+         "arguments": {}} for n in range(count)]}))
+    node.ctl("import_definitions", file)
+    peaks = {"import": node.peak_bytes()}
+    node.restart()
+    kept = node.peak_bytes()
+    assert len(node.ctl_json("list_bindings")) == count + 1
+    peaks["list"] = node.peak_bytes()
+    node.restart()
+    assert len(json.loads(node.ctl("export_definitions", "-"))["bindings"]) == count
+    peaks["export"] = node.peak_bytes()
+    assert {name: peak - kept for name, peak in peaks.items() if peak - kept > count * 800} == {}

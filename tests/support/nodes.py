@@ -173,6 +173,10 @@ class Node(Broker):
     def resident_bytes(self):
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
+    def peak_bytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
 
 class Lab:
     """Owns a directory, ports and nodes. Closing it fails if a node crashed, leaked or would not stop."""
