@@ -105,7 +105,9 @@ static struct blob *shape(struct bridge *bridge, const struct channel_delivery *
 static void on_message(void *owner, const struct channel_delivery *delivery)
 {
     struct bridge *bridge = owner;
-    if (bridge->phase != BRIDGE_MOVING || bridge->taken >= bridge->quota || bridge->source->state != END_OPEN)
+    /* What is left alone is requeued, unless it came without an ack. */
+    bool takes = bridge->phase == BRIDGE_MOVING || (bridge->phase == BRIDGE_EMPTYING && !bridge->acks);
+    if (!takes || bridge->taken >= bridge->quota || bridge->source->state != END_OPEN)
         return;
     struct blob *message = shape(bridge, delivery);
     if (bridge->source->state != END_OPEN)
@@ -153,15 +155,29 @@ uint16_t bridge_prefetch(const struct bridge *bridge)
     return (uint16_t)terms_number(bridge->plan.definition, bridge->plan.kind->prefetch_key, DEFAULT_PREFETCH);
 }
 
-void bridge_consume(struct bridge *bridge, struct slice queue, struct slice tag, struct slice arguments)
+static struct slice consumer_tag(const struct bridge *bridge)
+{
+    struct slice tag = terms_text(bridge->plan.definition, bridge->plan.kind->tag_key, SLICE(""));
+    return tag.size ? tag : bridge->plan.kind == &shovel_kind ? SLICE("shovel") : SLICE("federation-link");
+}
+
+void bridge_cancel(struct bridge *bridge)
+{
+    end_ask(bridge->source, ASK_PLAIN, &(struct method){.id = BASIC_CANCEL, .consumer_tag = consumer_tag(bridge)});
+}
+
+void bridge_consume(struct bridge *bridge, struct slice queue, struct slice arguments)
 {
     uint64_t prefetch = bridge_prefetch(bridge), left = bridge->quota - bridge->moved;
     if (left <= UINT16_MAX && (!prefetch || left < prefetch))
         prefetch = left;
     end_ask(bridge->source, ASK_PLAIN, &(struct method){.id = BASIC_QOS, .prefetch_count = (uint16_t)prefetch});
     end_ask(bridge->source, ASK_PLAIN,
-            &(struct method){
-                .id = BASIC_CONSUME, .queue = queue, .consumer_tag = tag, .table = arguments, .no_ack = !bridge->acks});
+            &(struct method){.id = BASIC_CONSUME,
+                             .queue = queue,
+                             .consumer_tag = consumer_tag(bridge),
+                             .table = arguments,
+                             .no_ack = !bridge->acks});
 }
 
 /* Life */
@@ -239,6 +255,8 @@ void bridge_retire(struct bridge *bridge, bool clear_away)
         conclude(bridge);
     } else if (bridge->phase == BRIDGE_MOVING) {
         enter(bridge, BRIDGE_EMPTYING);
+        if (!bridge->acks)
+            bridge_cancel(bridge);
         timer_start(bridge->options->loop, &bridge->wait, PARTING_MS, on_parting_overdue);
     }
 }

@@ -26,7 +26,7 @@ static inline void passage_set_headers(struct passage *passage, struct slice hea
 
 struct bridge_kind {
     const char *type; /* As RabbitMQ's API names it. */
-    const char *source_uri_key, *prefetch_key;
+    const char *source_uri_key, *prefetch_key, *tag_key;
     const char *destination_uri_key; /* NULL if the destination is the bridge's own virtual host. */
     /* Both ends are open. Asks for what must exist. */
     void (*prepare)(struct bridge *bridge);
@@ -111,6 +111,7 @@ json_t *bridge_row(const struct bridge *bridge);
 /* One end's URI as it may be shown: a new string, or NULL if the plan has a defect. */
 json_t *bridge_shown_uri(const struct bridge *bridge, bool destination);
 uint16_t bridge_prefetch(const struct bridge *bridge);
-void bridge_consume(struct bridge *bridge, struct slice queue, struct slice tag, struct slice arguments);
+void bridge_consume(struct bridge *bridge, struct slice queue, struct slice arguments);
+void bridge_cancel(struct bridge *bridge);
 /* Shortens a name that leaves no room for `spare` more bytes, and keeps it unlike any other. */
 void bridge_fit_name(struct buf *name, size_t spare);

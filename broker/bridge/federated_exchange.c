@@ -187,8 +187,7 @@ static void prepare(struct bridge *bridge)
 static void begin(struct bridge *bridge)
 {
     const struct link_state *state = bridge->state;
-    bridge_consume(bridge, buf_slice(&state->queue), terms_text(bridge->plan.definition, "consumer-tag", SLICE("")),
-                   SLICE(""));
+    bridge_consume(bridge, buf_slice(&state->queue), SLICE(""));
 }
 
 static bool shape(struct bridge *bridge, struct passage *passage)
@@ -230,6 +229,7 @@ static void release(struct bridge *bridge)
 const struct bridge_kind federated_exchange_kind = {.type = "exchange",
                                                     .source_uri_key = "uri",
                                                     .prefetch_key = "prefetch-count",
+                                                    .tag_key = "consumer-tag",
                                                     .prepare = prepare,
                                                     .begin = begin,
                                                     .shape = shape,

@@ -17,12 +17,6 @@ static struct handle *queue_of(const struct bridge *bridge)
     return queues_find(bridge->options->queues, bridge->plan.vhost, bridge->plan.name);
 }
 
-static struct slice tag_of(const struct bridge *bridge)
-{
-    struct slice tag = terms_text(bridge->plan.definition, "consumer-tag", SLICE(""));
-    return tag.size ? tag : SLICE("federation-link");
-}
-
 static void set_consuming(struct link_state *state, bool consuming)
 {
     struct bridge *bridge = state->bridge;
@@ -32,9 +26,9 @@ static void set_consuming(struct link_state *state, bool consuming)
     struct buf arguments = {0};
     table_put_integer(&arguments, SLICE("x-priority"), LINK_PRIORITY);
     if (consuming)
-        bridge_consume(bridge, federation_source(&bridge->plan), tag_of(bridge), buf_slice(&arguments));
+        bridge_consume(bridge, federation_source(&bridge->plan), buf_slice(&arguments));
     else
-        end_ask(bridge->source, ASK_PLAIN, &(struct method){.id = BASIC_CANCEL, .consumer_tag = tag_of(bridge)});
+        bridge_cancel(bridge);
     buf_deinit(&arguments);
 }
 
@@ -133,6 +127,7 @@ static void release(struct bridge *bridge)
 const struct bridge_kind federated_queue_kind = {.type = "queue",
                                                  .source_uri_key = "uri",
                                                  .prefetch_key = "prefetch-count",
+                                                 .tag_key = "consumer-tag",
                                                  .prepare = prepare,
                                                  .begin = begin,
                                                  .shape = shape,

@@ -110,7 +110,7 @@ static void begin(struct bridge *bridge)
                         : terms_number(definition, "src-delete-after", UINT64_MAX);
     struct buf arguments = table_of(bridge, "src-consumer-args");
     if (bridge->moved < bridge->quota)
-        bridge_consume(bridge, buf_slice(&shovel->queue), text_of(bridge, "src-consumer-name"), buf_slice(&arguments));
+        bridge_consume(bridge, buf_slice(&shovel->queue), buf_slice(&arguments));
     buf_deinit(&arguments);
 }
 
@@ -189,6 +189,7 @@ const struct bridge_kind shovel_kind = {.type = "dynamic",
                                         .source_uri_key = "src-uri",
                                         .destination_uri_key = "dest-uri",
                                         .prefetch_key = "src-prefetch-count",
+                                        .tag_key = "src-consumer-name",
                                         .prepare = prepare,
                                         .begin = begin,
                                         .shape = shape,

@@ -4,6 +4,7 @@ import json
 import socket
 
 import pytest
+from support.bulk import pour
 from support.client import (QUORUM, Consumer, bodies, consumer_count, declare, declare_exchange, depth, drain, exists,
                             fill, get, numbered, publish, unique)
 from support.far import collect, define, pour_confirmed, self_signed, wait_for_row
@@ -58,6 +59,21 @@ def test_refused_messages_wait_in_the_shovel_without_counting_as_deliveries(node
     shovel(node, src_uri=src_uri, src_queue=queue, dest_uri=dest_uri, dest_queue=target)
     eventually(lambda: node.ctl_json("shovel_status", "blocked_status"), [{"blocked_status": "blocked"}])
     assert sorted(bodies(Consumer(into, target, auto_ack=True).take_only(50)), key=int) == numbered(50)
+
+
+@pytest.mark.unsanitized  # It has three seconds to finish.
+def test_shovel_without_acks_loses_nothing_when_it_is_deleted(node, ends, connect):
+    (source, src_uri), (destination, dest_uri) = ends
+    out, into = connect(source), connect(destination)
+    queue, target, count = declare(out), declare(into), 300
+    pour(out, queue, count)
+    destination.ctl("set_vm_memory_high_watermark", "0")
+    shovel(node, src_uri=src_uri, src_queue=queue, dest_uri=dest_uri, dest_queue=target, ack_mode="no-ack")
+    eventually(lambda: node.ctl_json("shovel_status", "blocked_status"), [{"blocked_status": "blocked"}])
+    node.ctl("delete_shovel", "s")
+    destination.ctl("set_vm_memory_high_watermark", "0.4")
+    eventually(lambda: node.ctl_json("shovel_status"), [])
+    eventually(lambda: depth(out, queue) + depth(into, target), count)
 
 
 def test_destination_queue_that_is_deleted_swallows_nothing(node, ends, connect):
