@@ -72,10 +72,15 @@ static void on_counted(struct mnesia_call *call, enum mnesia_result result)
         refuse(session, result);
 }
 
+static bool is_client(const struct session *session)
+{
+    return !session->hidden && !session->trusted;
+}
+
 void admission_start(struct session *session)
 {
     uint64_t most = session->sessions->options.max_connections;
-    if (!session->hidden && session->sessions->listed >= most) {
+    if (is_client(session) && session->sessions->clients >= most) {
         struct error error;
         error_set(&error, REPLY_NOT_ALLOWED, "connection refused: node connection limit (%" PRIu64 ") is reached",
                   most);
@@ -93,6 +98,7 @@ void admission_start(struct session *session)
     }
     session->open = true;
     session->sessions->listed += !session->hidden;
+    session->sessions->clients += is_client(session);
     if (!session->hidden)
         meter_init(&session->meter, session->sessions->options.stats, METER_CONNECTION, session->who.vhost);
     meter_add_above(&session->meter, STAT_CONNECTION_OPENED, 1);
@@ -103,6 +109,7 @@ void admission_end(struct session *session)
 {
     mnesia_abandon(&session->admission);
     session->sessions->listed -= session->open && !session->hidden;
+    session->sessions->clients -= session->open && is_client(session);
     session->open = false;
     meter_add_above(&session->meter, STAT_CONNECTION_CLOSED, 1);
     meter_deinit(&session->meter);

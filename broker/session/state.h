@@ -17,6 +17,7 @@ struct sessions {
     struct idmap by_id;         /* Until they are closed. */
     struct list alive, closed;  /* A closed session lingers while its channels do. */
     size_t listed;
+    size_t clients;         /* Those of them that are not trusted, which max_connections limits. */
     uint64_t pending_bytes; /* Of all sessions, */
     size_t awaiting;        /* and how many have any. */
     char *alarm;

@@ -5,6 +5,7 @@ from pika import spec
 from pika.exceptions import AMQPConnectionError
 from support.client import (NOT_ALLOWED, PRECONDITION_FAILED, bodies, declare, declare_exchange, depth, drain, publish,
                             refused)
+from support.far import define, wait_for_row
 from support.waiting import eventually
 from support.web import api_of
 from support.wire import header, message, method
@@ -83,10 +84,12 @@ def test_policy_pattern_that_would_backtrack_for_ever(node, connect):
 @pytest.mark.parametrize("key", ["connection_max", "max_connections"])
 def test_connections_of_a_node(lab, connect, key):
     node = lab.node({key: 2})
+    define(node, "shovel", "s", {"src_uri": "amqp://", "src_queue": "q", "dest_uri": "amqp://", "dest_queue": "r"})
+    wait_for_row(node, "shovel_status", state="running")
     first, _ = connect(node), connect(node)
     with pytest.raises(AMQPConnectionError, match=r"node connection limit \(2\) is reached"):
         connect(node)
     api_of(node).get("/api/aliveness-test/%2F")
     first.connection.close()
-    eventually(lambda: len(node.ctl_json("list_connections")), 1)
+    eventually(lambda: len(node.ctl_json("list_connections")), 3)
     connect(node)
