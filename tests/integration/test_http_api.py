@@ -234,7 +234,6 @@ def test_bench_http_prints_figures(lab):
     assert "longest latency" in done.stdout
 
 
-@pytest.mark.skipif(not shutil.which("rabbitmqadmin"), reason="needs rabbitmqadmin, from the rabbitmq-server package")
 def test_rabbitmqadmin_works(node, connect, tmp_path):
     def admin(command, *more, **options):
         done = run(sys.executable, shutil.which("rabbitmqadmin"), "-H", node.host, "-P", node.http_port,
