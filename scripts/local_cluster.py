@@ -105,6 +105,7 @@ class LocalCluster:
         say()
         for node in self.running()[:1]:
             say(f"Look at it:  {shown(BUILD / 'warrenctl')} --node {node.address} cluster_status")
+            say(f"Browse it:   http://{HOST}:{node.http_port}  (guest, guest)")
             say(f"Load it:     {shown(BUILD / 'warren-perf')} --uri {node.url} --time 5")
         say(f"Logs:        {shown(self.dir)}/warren*/log")
         if len(self.running()) < len(self.nodes):

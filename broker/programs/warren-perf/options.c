@@ -174,7 +174,7 @@ static bool set_property(struct options *options, struct slice key, struct slice
             return error_set(error, 0, "%s takes %s", known[i].name, known[i].octet ? "0 to 255" : "up to 255 bytes");
         if (known[i].octet)
             *known[i].octet = (uint8_t)number;
-        else
+        if (known[i].text)
             *known[i].text = value;
         p->present |= known[i].bit;
         return true;
