@@ -319,7 +319,7 @@ def test_users_virtual_hosts_and_definitions(ui, node, connect):
     ui.press("Log out")
     ui.find("button", "Log in")
     ui.log_in(node, NAME, "sécret")
-    assert ui.text("aside nav a").split() == ["Cluster", "Queues", "Exchanges", "Connections", "Links"]
+    assert ui.text("aside nav a").split() == ["Cluster", "Queues", "Exchanges", "Connections"]
     assert first_column(ui) == ["mine"]
     ui.visit("users")
     ui.await_text("needs the tag administrator")
