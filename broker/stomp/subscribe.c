@@ -221,7 +221,7 @@ static void put_erlang_string(struct buf *out, struct slice text)
 }
 
 /* A durable subscription's queue has the name that RabbitMQ gives it, so that one in imported definitions is found:
- * an MD5 digest of the destination's name and the id, as an Erlang tuple. Any other's is random. */
+ * an MD5 digest of the binding's key and the id, as an Erlang tuple. Any other's is random. */
 static struct slice subscription_queue(struct stomp_connection *conn, const struct stomp_frame *frame,
                                        const struct destination *from)
 {
@@ -230,10 +230,6 @@ static struct slice subscription_queue(struct stomp_connection *conn, const stru
     if (is_durable(frame)) {
         struct buf term = {0};
         buf_put(&term, SLICE("\x83h\2"));
-        if (from->kind == DESTINATION_EXCHANGE) {
-            buf_put(&term, SLICE("h\2"));
-            put_erlang_string(&term, from->exchange);
-        }
         put_erlang_string(&term, from->key);
         put_erlang_string(&term, stomp_header(frame, SLICE("id")));
         bool digested = EVP_Digest(term.data, term.size, digest, NULL, EVP_md5(), NULL);

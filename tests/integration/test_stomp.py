@@ -99,16 +99,19 @@ def test_temporary_queue_takes_replies(hub, client, q):
         ("re 1", "/temp-queue/answers"), ("re 2", "/temp-queue/answers")]
 
 
-def test_durable_subscription_has_rabbitmqs_name_and_lasts_until_it_is_deleted(hub, client, connect):
-    queue, lasting = "stomp-subscription-Sbknd4rrjXcfvrqOY7dWSw", {"durable": "true", "auto_delete": "false"}
+@pytest.mark.parametrize("destination, name, digest", [
+    ("/topic/d", "3", "Sbknd4rrjXcfvrqOY7dWSw"), ("/exchange/amq.direct/k", "0", "oOlzhtxxYRYEyC2Yr90TXQ"),
+    ("/exchange/amq.fanout", "1", "AFCOpGoyZRgTdV2sYkpHvQ")])
+def test_durable_subscription_has_rabbitmqs_name_and_lasts(hub, client, connect, destination, name, digest):
+    queue, lasting = f"stomp-subscription-{digest}", {"durable": "true", "auto_delete": "false"}
     first, second = client(Stomp, hub), client(Stomp, hub)
-    first.subscribe("/topic/d", "3", **lasting)
+    first.subscribe(destination, name, **lasting)
     first.do("DISCONNECT")
-    second.send("/topic/d", "meanwhile")
+    second.send(destination, "meanwhile")
     assert depth(connect(hub), queue) == 1
-    second.subscribe("/topic/d", "3", **lasting)
+    second.subscribe(destination, name, **lasting)
     assert second.texts() == ["meanwhile"]
-    second.do("UNSUBSCRIBE", id="3", **lasting)
+    second.do("UNSUBSCRIBE", id=name, **lasting)
     assert not exists(connect(hub), queue)
 
 
