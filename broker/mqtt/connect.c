@@ -38,8 +38,8 @@ static uint8_t old_code(uint8_t reason)
 void mqtt_refuse_connect(struct mqtt_connection *conn, const struct error *error)
 {
     uint8_t reason = mqtt_reason_of(error);
-    if (reason == MQTT_NOT_AUTHORIZED && conn->client.state < CALLER_OPEN)
-        reason = conn->client.state == CALLER_LOGGING_IN ? MQTT_BAD_LOGIN : MQTT_NOT_AUTHORIZED;
+    if (reason == MQTT_NOT_AUTHORIZED && !(conn->client.session && session_has_vhost(conn->client.session)))
+        reason = MQTT_BAD_LOGIN;
     else if (reason != MQTT_NOT_AUTHORIZED && conn->client.state >= CALLER_LOGGING_IN)
         reason = MQTT_UNAVAILABLE;
     uint8_t code = conn->version == MQTT_5 ? reason : old_code(reason);
@@ -80,7 +80,9 @@ static void resume_queues(struct caller *client, const struct error *error)
     while (conn->opening_qos < COUNT_OF(conn->consuming)) {
         uint8_t qos = conn->opening_qos++;
         if (session_has_queue(client->session, registry_queue_name(&room, conn->client.id, qos))) {
-            conn->session_present = conn->consuming[qos] = true;
+            conn->consuming[qos] = true;
+            /* A late PUBACK for the last connection's packet must not settle another message. */
+            loop_random(client->options->loop, &conn->last_packet_id, sizeof conn->last_packet_id);
             caller_await(client, resume_queues);
             mqtt_resume_queue(conn, qos);
             return;
@@ -89,10 +91,10 @@ static void resume_queues(struct caller *client, const struct error *error)
     accept_connect(conn);
 }
 
-static void on_claimed(void *owner, const struct error *error, bool resumed)
+static void on_claimed(void *owner, const struct error *error, bool present)
 {
     struct mqtt_connection *conn = owner;
-    conn->session_present = resumed;
+    conn->session_present = present;
     caller_answer(&conn->client, error);
 }
 

@@ -25,8 +25,10 @@ struct mqtt_server {
 
 /* One binding to one of the session's queues. */
 struct mqtt_subscription {
-    struct list link;
-    struct slice key, arguments; /* Owned. */
+    struct slice key, arguments;     /* Owned. */
+    struct mqtt_subscription *older; /* With the same key. */
+    struct list wildcard;            /* Linked if it is listed and its key has one. */
+    bool listed;
     uint8_t qos;
     bool no_local, retain_as_published;
     uint32_t id; /* Zero if it has none. */
@@ -68,7 +70,8 @@ struct mqtt_connection {
     struct idmap aliases;
     bool unroutable; /* The publish under way came back. */
 
-    struct list subscriptions, replays;
+    struct map subscriptions; /* The newest of each key. */
+    struct list wildcards, replays;
     uint32_t subscription_count, with_options; /* How many there are, and how many change what is delivered. */
     bool consuming[2];                         /* By QoS. */
     uint8_t opening_qos;
@@ -108,6 +111,9 @@ void mqtt_publish_deinit(struct mqtt_connection *conn);
 /* Reads the subscriptions of the queue of this QoS, and consumes from it. A request. */
 void mqtt_resume_queue(struct mqtt_connection *conn, uint8_t qos);
 void mqtt_change_subscriptions(struct mqtt_connection *conn, const struct mqtt_packet *packet);
+/* Goes through the subscriptions that match the routing key. Start with NULL, which is also the end. */
+const struct mqtt_subscription *mqtt_next_match(const struct mqtt_connection *conn, struct slice key,
+                                                const struct mqtt_subscription *previous);
 /* True if a `no local` subscription matches the routing key. */
 bool mqtt_shuns_own(const struct mqtt_connection *conn, struct slice key);
 void mqtt_subscriptions_deinit(struct mqtt_connection *conn);

@@ -42,9 +42,9 @@ static bool apply_options(const struct mqtt_connection *conn, uint8_t qos, const
                           struct buf *properties, bool *keep_retain)
 {
     bool own = slice_equal(mapping_publisher(message), conn->client.id), matched = false, wanted = false;
-    list_each(link, &conn->subscriptions) {
-        const struct mqtt_subscription *subscription = CONTAINER_OF(link, struct mqtt_subscription, link);
-        if (subscription->qos != qos || !topic_matches(subscription->key, message->routing_key))
+    const struct mqtt_subscription *subscription = NULL;
+    while ((subscription = mqtt_next_match(conn, message->routing_key, subscription))) {
+        if (subscription->qos != qos)
             continue;
         matched = true;
         if ((own && subscription->no_local) || topic_hidden_from(subscription->key, message->routing_key))

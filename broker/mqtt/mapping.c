@@ -24,7 +24,8 @@ static bool has_dot(struct slice topic)
 static bool header_reserved(struct slice name)
 {
     return slice_starts_with(name, SLICE(HEADER_PREFIX)) || slice_equal(name, HEADER_REPLY_TOPIC) ||
-           slice_equal(name, HEADER_CORRELATION) || slice_equal(name, SLICE("CC")) || slice_equal(name, SLICE("BCC"));
+           slice_equal(name, HEADER_CORRELATION) || slice_equal(name, SLICE("CC")) || slice_equal(name, SLICE("BCC")) ||
+           slice_equal(name, SLICE("x-delivery-count"));
 }
 
 /* The others are about one hop, or are worked out anew. */

@@ -1,6 +1,8 @@
 /* A record's key is the scoped client id. Its value:
  *
- *   version u8 | token u64 | node u64 | node's session u64 | left_wall_ms u64 | expiry_s u32 | resumed u8 | will */
+ *   version u8 | token u64 | node u64 | node's session u64 | left_wall_ms u64 | expiry_s u32 | flags u8 | will
+ *
+ * The flags are `resumed`, and above it a bit for each QoS whose queue the client counts on. */
 #include "broker/mqtt/registry.h"
 
 #include "broker/amqp/reply.h"
@@ -15,6 +17,7 @@ struct standing {
     uint64_t left_wall_ms; /* Since when nobody holds it. */
     uint32_t expiry_s;
     bool resumed;
+    uint8_t queues; /* A bit for each QoS. */
     struct slice will;
 };
 
@@ -37,7 +40,7 @@ struct claim {
     struct mnesia_call call;
     struct task oust;
     unsigned attempts;
-    bool found;     /* The record that it resumes existed. */
+    bool present;   /* For on_claimed. */
     bool will_owed; /* It was ousted in a way that makes its will due. */
 };
 
@@ -66,7 +69,9 @@ static bool decode(const struct mnesia_record *record, struct standing *out)
     out->node_session = cursor_u64(&c);
     out->left_wall_ms = cursor_u64(&c);
     out->expiry_s = cursor_u32(&c);
-    out->resumed = cursor_u8(&c);
+    uint8_t flags = cursor_u8(&c);
+    out->resumed = flags & 1;
+    out->queues = flags >> 1;
     out->will = cursor_rest(&c);
     return known && cursor_ok(&c);
 }
@@ -93,21 +98,36 @@ static void put_entry(struct mnesia_txn *txn, struct slice key, const struct sta
     buf_u64(&value, entry->node_session);
     buf_u64(&value, entry->left_wall_ms);
     buf_u32(&value, entry->expiry_s);
-    buf_u8(&value, entry->resumed);
+    buf_u8(&value, (uint8_t)(entry->queues << 1 | entry->resumed));
     buf_put(&value, entry->will);
     mnesia_put(txn, TABLE_MQTT_SESSIONS, key, buf_slice(&value),
                &(struct mnesia_ties){.parents = {{TABLE_VHOSTS, vhost_of(key)}}});
     buf_deinit(&value);
 }
 
-static void delete_queues(struct mnesia_txn *txn, struct slice key)
+static struct slice queue_key(struct scoped_key *room, struct slice key, uint8_t qos)
 {
     struct cursor c = cursor_over(key);
-    struct slice vhost = cursor_shortstr(&c), client_id = cursor_rest(&c);
+    struct slice vhost = cursor_shortstr(&c);
     struct queue_name_room name;
+    return scoped_key(room, vhost, registry_queue_name(&name, cursor_rest(&c), qos));
+}
+
+static void delete_queues(struct mnesia_txn *txn, struct slice key)
+{
     struct scoped_key room;
     for (uint8_t qos = 0; qos <= 1; qos++)
-        mnesia_delete(txn, TABLE_QUEUES, scoped_key(&room, vhost, registry_queue_name(&name, client_id, qos)));
+        mnesia_delete(txn, TABLE_QUEUES, queue_key(&room, key, qos));
+}
+
+static uint8_t existing_queues(const struct registry *registry, struct slice key)
+{
+    struct scoped_key room;
+    uint8_t queues = 0;
+    for (uint8_t qos = 0; qos <= 1; qos++)
+        if (mnesia_get(registry->db, TABLE_QUEUES, queue_key(&room, key, qos)))
+            queues |= (uint8_t)(1U << qos);
+    return queues;
 }
 
 static uint64_t wall_ms(const struct registry *registry)
@@ -262,6 +282,11 @@ static void let_go(struct mnesia_call *call, UNUSED enum mnesia_result result)
         claim_free(idmap_remove(&claim->registry->claims, claim->entry.token));
 }
 
+void claim_note_queues(struct claim *claim, const bool used[2])
+{
+    claim->entry.queues = (uint8_t)(used[1] << 1 | used[0]);
+}
+
 void claim_release(struct claim *claim, uint32_t expiry_s, bool will_due)
 {
     struct registry *registry = claim->registry;
@@ -287,19 +312,22 @@ static void submit_claim(struct claim *claim)
     const struct mnesia_record *record = mnesia_get(registry->db, TABLE_MQTT_SESSIONS, claim->key);
     struct mnesia_txn *txn = mnesia_txn_new();
     struct standing old;
-    claim->found = decode(record, &old);
-    if (claim->found)
+    bool found = decode(record, &old);
+    if (found)
         mnesia_guard_version(txn, TABLE_MQTT_SESSIONS, claim->key, record->version);
     else
         mnesia_guard_absent(txn, TABLE_MQTT_SESSIONS, claim->key);
-    bool over = claim->found && (old.token ? !old.expiry_s : expiry_wall_ms(&old) <= wall_ms(registry));
+    bool over = found && (old.token ? !old.expiry_s : expiry_wall_ms(&old) <= wall_ms(registry));
     claim->entry.resumed = !claim->request.clean && !over;
+    uint8_t existing = existing_queues(registry, claim->key);
+    claim->entry.queues = claim->entry.resumed ? old.queues | existing : 0;
+    claim->present = claim->entry.resumed && (found || existing) && claim->entry.queues == existing;
     claim->entry.node_session = cluster_session(registry->cluster);
     put_entry(txn, claim->key, &claim->entry);
     if (!claim->entry.resumed)
         delete_queues(txn, claim->key);
     const struct chore *chore = map_get(&registry->chores, claim->key);
-    bool owed = claim->found && !held(registry, &old) && !(chore && chore->will_sent) &&
+    bool owed = found && !held(registry, &old) && !(chore && chore->will_sent) &&
                 (!claim->entry.resumed || !will_delay_s(old.will));
     slice_free(claim->older_will);
     claim->older_will = slice_copy(owed ? old.will : SLICE(""));
@@ -315,7 +343,7 @@ static void on_claim_result(struct mnesia_call *call, enum mnesia_result result)
         if (!record_of(claim))
             loop_defer(claim->registry->wills.loop, &claim->oust, oust);
         publish_will(claim->registry, claim->key, claim->older_will);
-        claim->request.on_claimed(claim->request.owner, NULL, claim->found && claim->entry.resumed);
+        claim->request.on_claimed(claim->request.owner, NULL, claim->present);
     } else if (result == MNESIA_CONFLICT && ++claim->attempts < MAX_ATTEMPTS) {
         submit_claim(claim);
     } else {

@@ -33,12 +33,15 @@ struct claim_request {
     bool clean;        /* Discard the session that the id has. */
     uint32_t expiry_s; /* How long the session outlives the connection. */
     void *owner;
-    /* Neither runs inside a function of this header. `resumed` says that an earlier session goes on. */
-    void (*on_claimed)(void *owner, const struct error *error, bool resumed);
+    /* Neither runs inside a function of this header. `present` says that an earlier session goes on, and has lost no
+     * queue: otherwise the client must subscribe again. */
+    void (*on_claimed)(void *owner, const struct error *error, bool present);
     void (*on_ousted)(void *owner);
 };
 
 /* Copies the request. NULL, with the cause in *error, if the cluster cannot keep the session. */
 struct claim *claim_new(struct registry *registry, const struct claim_request *request, struct error *error);
+/* Says which queues the client counts on, by QoS. The record learns of it at the release. */
+void claim_note_queues(struct claim *claim, const bool used[2]);
 /* Ends the callbacks and frees the claim. With `will_due`, its will is published, now or after its delay. */
 void claim_release(struct claim *claim, uint32_t expiry_s, bool will_due);

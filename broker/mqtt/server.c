@@ -101,6 +101,8 @@ static void on_close(struct caller *client)
     retainer_deinit(&conn->retainer);
     mqtt_subscriptions_deinit(conn);
     mqtt_deliver_deinit(conn);
+    if (conn->connected)
+        claim_note_queues(conn->claim, conn->consuming);
     if (conn->claim)
         claim_release(conn->claim, conn->expiry_s, conn->will_due);
 }
@@ -144,7 +146,7 @@ void mqtt_server_accept(void *server, struct stream *stream, SSL *tls)
     conn->server = server;
     conn->retainer.done = mqtt_on_retained;
     list_init(&conn->retainer.changes);
-    list_init(&conn->subscriptions);
+    list_init(&conn->wildcards);
     list_init(&conn->replays);
     caller_accept(&conn->client, &conn->server->options.client, &ops, &conn->server->clients, stream, tls);
 }

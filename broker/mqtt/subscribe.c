@@ -42,18 +42,31 @@ static struct mqtt_subscription *subscription_new(struct slice key, struct slice
 
 static void enlist(struct mqtt_connection *conn, struct mqtt_subscription *subscription)
 {
-    list_push(&conn->subscriptions, &subscription->link);
+    struct slice key = subscription->key;
+    subscription->listed = true;
+    subscription->older = map_remove(&conn->subscriptions, key);
+    map_put(&conn->subscriptions, key, subscription);
+    if (memchr(key.data, '*', key.size) || memchr(key.data, '#', key.size))
+        list_push(&conn->wildcards, &subscription->wildcard);
     conn->subscription_count++;
     conn->with_options += has_options(subscription);
 }
 
-static void subscription_free(struct mqtt_connection *conn, struct mqtt_subscription *subscription)
+static void delist(struct mqtt_connection *conn, struct mqtt_subscription *subscription)
 {
-    if (list_linked(&subscription->link)) {
-        conn->subscription_count--;
-        conn->with_options -= has_options(subscription);
-    }
-    list_remove(&subscription->link);
+    struct mqtt_subscription *newest = map_remove(&conn->subscriptions, subscription->key), **place = &newest;
+    while (*place != subscription)
+        place = &(*place)->older;
+    *place = subscription->older;
+    if (newest)
+        map_put(&conn->subscriptions, newest->key, newest);
+    conn->subscription_count--;
+    conn->with_options -= has_options(subscription);
+}
+
+static void subscription_free(struct mqtt_subscription *subscription)
+{
+    list_remove(&subscription->wildcard);
     list_remove(&subscription->replay);
     retained_walk_end(&subscription->walk);
     slice_free(subscription->key);
@@ -61,25 +74,28 @@ static void subscription_free(struct mqtt_connection *conn, struct mqtt_subscrip
     free(subscription);
 }
 
-/* One with this key, other than `spared`. */
-static struct mqtt_subscription *find(const struct mqtt_connection *conn, struct slice key,
-                                      const struct mqtt_subscription *spared)
+const struct mqtt_subscription *mqtt_next_match(const struct mqtt_connection *conn, struct slice key,
+                                                const struct mqtt_subscription *previous)
 {
-    list_each(link, &conn->subscriptions) {
-        struct mqtt_subscription *subscription = CONTAINER_OF(link, struct mqtt_subscription, link);
-        if (slice_equal(subscription->key, key) && (!spared || subscription != spared))
-            return subscription;
+    struct list *link = conn->wildcards.next;
+    if (previous && list_linked(&previous->wildcard)) {
+        link = previous->wildcard.next;
+    } else {
+        const struct mqtt_subscription *exact = previous ? previous->older : map_get(&conn->subscriptions, key);
+        if (exact && !list_linked(&exact->wildcard))
+            return exact;
     }
+    for (; link != &conn->wildcards; link = link->next)
+        if (topic_matches(CONTAINER_OF(link, struct mqtt_subscription, wildcard)->key, key))
+            return CONTAINER_OF(link, struct mqtt_subscription, wildcard);
     return NULL;
 }
 
 bool mqtt_shuns_own(const struct mqtt_connection *conn, struct slice key)
 {
-    list_each(link, &conn->subscriptions) {
-        const struct mqtt_subscription *subscription = CONTAINER_OF(link, struct mqtt_subscription, link);
-        if (subscription->no_local && topic_matches(subscription->key, key))
+    for (const struct mqtt_subscription *match = NULL; (match = mqtt_next_match(conn, key, match));)
+        if (match->no_local)
             return true;
-    }
     return false;
 }
 
@@ -118,8 +134,11 @@ static void declare(struct mqtt_connection *conn, uint8_t qos)
 {
     struct queue_name_room room;
     struct buf arguments = {0};
-    if (conn->expiry_s)
+    if (conn->expiry_s) {
         table_put_text(&arguments, SLICE("x-queue-type"), slice_from(conn->server->options.queue_type));
+        /* A connection that takes over must not overtake what the old one, on another node, has yet to give back. */
+        table_put_bool(&arguments, SLICE("x-single-active-consumer"), true);
+    }
     channel_declare_queue(conn->client.channel,
                           &(struct queue_declaration){.name = registry_queue_name(&room, conn->client.id, qos),
                                                       .arguments = buf_slice(&arguments),
@@ -154,8 +173,8 @@ static void note_reason(struct mqtt_connection *conn, uint8_t reason)
 static void forget_added(struct mqtt_connection *conn)
 {
     struct mqtt_change *change = conn->change;
-    if (change->added && !list_linked(&change->added->link))
-        subscription_free(conn, change->added);
+    if (change->added && !change->added->listed)
+        subscription_free(change->added);
     change->added = NULL;
 }
 
@@ -184,7 +203,8 @@ static void on_unbound(struct caller *client, const struct error *error)
     struct mqtt_connection *conn = mqtt_connection_of(client);
     if (failed(client, error))
         return;
-    subscription_free(conn, conn->change->doomed);
+    delist(conn, conn->change->doomed);
+    subscription_free(conn->change->doomed);
     drop_replaced(conn);
 }
 
@@ -197,7 +217,8 @@ static void drop_replaced(struct mqtt_connection *conn)
 {
     struct mqtt_change *change = conn->change;
     struct topic_room room;
-    change->doomed = find(conn, topic_to_key(&room, change->filter.topic), change->added);
+    change->doomed =
+        change->added ? change->added->older : map_get(&conn->subscriptions, topic_to_key(&room, change->filter.topic));
     if (change->doomed) {
         caller_await(&conn->client, on_unbound);
         if (change->added && same_binding(change->added, change->doomed))
@@ -282,7 +303,7 @@ static uint8_t start_filter(struct mqtt_connection *conn)
     if (!topic_filter_valid(change->filter.topic))
         return MQTT_BAD_FILTER;
     struct slice key = topic_to_key(&room, change->filter.topic);
-    change->existed = find(conn, key, NULL) != NULL;
+    change->existed = map_get(&conn->subscriptions, key) != NULL;
     if (change->type == MQTT_UNSUBSCRIBE) {
         if (!change->existed)
             return MQTT_NO_SUBSCRIPTION;
@@ -368,6 +389,11 @@ void mqtt_subscriptions_deinit(struct mqtt_connection *conn)
 {
     if (conn->change)
         change_free(conn);
-    for (struct list *link; (link = list_pop(&conn->subscriptions));)
-        subscription_free(conn, CONTAINER_OF(link, struct mqtt_subscription, link));
+    size_t position = 0;
+    for (struct mqtt_subscription *each, *older; (each = map_next(&conn->subscriptions, &position));)
+        for (; each; each = older) {
+            older = each->older;
+            subscription_free(each);
+        }
+    map_deinit(&conn->subscriptions);
 }

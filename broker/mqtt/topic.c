@@ -1,5 +1,7 @@
 #include "broker/mqtt/topic.h"
 
+#include "common/utf8.h"
+
 static bool is_wildcard(uint8_t byte)
 {
     return byte == '+' || byte == '#';
@@ -37,6 +39,8 @@ struct slice topic_from_key(struct topic_room *room, struct slice key)
     ASSERT(key.size <= sizeof room->bytes);
     for (size_t i = 0; i < key.size; i++)
         room->bytes[i] = key.data[i] == '.' ? '/' : !key.data[i] || is_wildcard(key.data[i]) ? '_' : key.data[i];
+    for (size_t i = 0; (i += utf8_valid_bytes(slice_of(room->bytes + i, key.size - i))) < key.size;)
+        room->bytes[i] = '_';
     return key.size ? slice_of(room->bytes, key.size) : SLICE("_");
 }
 

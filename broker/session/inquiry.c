@@ -1,7 +1,13 @@
 #include "broker/session/inquiry.h"
 
 #include "broker/routing/inbound.h"
+#include "broker/routing/vhost.h"
 #include "broker/session/permits.h"
+
+bool session_has_vhost(const struct session *session)
+{
+    return vhost_find(session->sessions->options.router, session->who.vhost) != NULL;
+}
 
 bool session_has_queue(const struct session *session, struct slice queue)
 {

@@ -5,6 +5,9 @@
 #include "broker/routing/binding.h"
 #include "broker/session/session.h"
 
+/* True if the session's virtual host exists. This may also be asked after session_open has failed. */
+bool session_has_vhost(const struct session *session);
+
 /* True if the queue exists in the session's virtual host. */
 bool session_has_queue(const struct session *session, struct slice queue);
 

@@ -161,6 +161,26 @@ def test_properties_cross_to_amqp_and_back(hub, client, connect, t):
                                       "CorrelationData": b"i".hex(), "ContentType": "c"}
 
 
+def test_routing_key_that_is_not_utf_8_makes_a_valid_topic(hub, client, connect, t):
+    raw = subscribed_raw(client, hub, f"{t}/#")
+    connect(hub).basic_publish("amq.topic", f"{t}.é".encode() + b"\xff.\xc3", b"x")
+    assert raw.packet() == (0x30, text(f"{t}/é_/_") + b"\0x")
+
+
+def test_each_matching_subscription_adds_its_identifier_once(hub, client, t):
+    def identifiers(topic):
+        mqtt.publish(f"{t}/{topic}", "x")
+        return sorted(mqtt.take()[0].properties.SubscriptionIdentifier)
+
+    mqtt = client(Mqtt, hub)
+    for number, pattern in enumerate(["a", "+", "b", "#", "a", "a/+"], 1):
+        mqtt.subscribe(f"{t}/{pattern}", properties=properties("SUBSCRIBE", SubscriptionIdentifier=number))
+    assert [identifiers(topic) for topic in ("a", "b", "*", "a/b")] == [[2, 4, 5], [2, 3, 4], [2, 4], [4, 6]]
+    for pattern in "a", "#":
+        mqtt.unsubscribe(f"{t}/{pattern}")
+    assert identifiers("a") == [2]
+
+
 def test_subscription_options_last_with_the_session(hub, client, t):
     first, other = client(Mqtt, hub, **LASTING), client(Mqtt, hub)
     first.subscribe(t, noLocal=True, retainAsPublished=True,
@@ -213,6 +233,7 @@ def test_bad_packet_ends_only_its_connection(hub, client, sent, reason):
 def test_login_is_needed(hub, client, version, refusal):
     assert client(Mqtt, hub, version=version, password="wrong").connack == refusal
     assert client(Mqtt, hub, version=version, user=None).connack == refusal
+    assert client(Mqtt, hub, version=version, user="missing:guest").connack == refusal
 
 
 def test_vhost_comes_from_the_user_name_and_permissions_hold(hub, client, t):
@@ -270,6 +291,35 @@ def test_persistent_session_redelivers_and_a_clean_start_ends_it(hub, client, co
     assert depth(connect(hub), f"mqtt-subscription-{name}qos1") == 1
     fresh = client(Mqtt, hub, name, version=4)
     assert (fresh.present, fresh.quiet(), exists(connect(hub), f"mqtt-subscription-{name}qos1")) == (0, True, False)
+
+
+def test_late_acknowledgement_settles_no_other_message(hub, client, t):
+    lasting = {"client_id": unique("c"), "clean": False, "properties": b"\x11\0\0\1\0"}
+    first = subscribed_raw(client, hub, t, **lasting)
+    client(Mqtt, hub).publish(t, "a", "b")
+    ids = [first.packet()[1][2 + len(t):][:2] for _ in "ab"]
+    first.send(packet(0x40, ids[0]) + packet(0xE0))
+    first.rest()
+    second = client(Raw, hub.ports["mqtt"]).mqtt_connect(**lasting)
+    if second.packet()[1][2 + len(t):][:2] == ids[0]:  # By chance, once in 32,768 times.
+        second = client(Raw, hub.ports["mqtt"]).mqtt_connect(**lasting)
+        second.packet()
+    second.send(packet(0x40, ids[0]) + packet(0xE0))
+    second.rest()
+    assert client(Mqtt, hub, lasting["client_id"], **LASTING).texts() == ["b"]
+
+
+@pytest.mark.parametrize("away", [False, True])
+def test_session_that_lost_a_queue_is_not_present(hub, client, connect, t, away):
+    mqtt = client(Mqtt, hub, **LASTING)
+    assert (mqtt.subscribe(t, 1), mqtt.subscribe(f"{t}/0", 0)) == (1, 0)
+    if away:
+        mqtt.leave()
+    connect(hub).queue_delete(f"mqtt-subscription-{mqtt.id}qos1")
+    mqtt.until(lambda: mqtt.ended, "the end of the connection")
+    told = client(Mqtt, hub, mqtt.id, **LASTING)
+    told.leave()
+    assert (told.present, client(Mqtt, hub, mqtt.id, **LASTING).present) == (0, 1)
 
 
 def test_sessions_expire_and_delayed_wills_wait(hub, client, connect, t):
@@ -364,6 +414,21 @@ def test_client_id_is_taken_over_across_nodes(lab, client):
         new = client(Mqtt, second, "id", **LASTING)
         assert (old.rest(), new.present) == (packet(0xE0, b"\x8e\0"), bool(options))
         assert new.subscribe("t") == 1
+
+
+def test_connection_that_takes_over_gets_the_same_messages_in_order(lab, client):
+    nodes = first, second, _ = front_nodes(lab, 3)
+    home = client(Mqtt, first, "id", **LASTING)
+    home.subscribe("t")
+    wait_for_copies(nodes, "mqtt-subscription-idqos1", 3)
+    old = client(Raw, second.ports["mqtt"]).mqtt_connect("id", clean=False, properties=b"\x11\0\0\1\0")
+    client(Mqtt, first).publish("t", *numbered(30))
+    old.packet()
+    second.pause()
+    got = client(Mqtt, first, "id", **LASTING).take(30)
+    second.resume()
+    assert [m.payload.decode() for m in got] == numbered(30)
+    assert (got[0].dup, got[0].properties.json()) == (True, {})
 
 
 def test_sessions_retained_messages_and_wills_survive_a_kill_and_a_full_restart(lab, client):
