@@ -138,13 +138,19 @@ bool exchange_spec_equivalent(const struct exchange_spec *existing, const struct
            same_name(existing, "alternate-exchange", received, current, error);
 }
 
+/* An alias is not stored, since an older node would ignore the exchange. */
+static struct slice own_type_name(const struct exchange_spec *spec)
+{
+    return slice_from(exchange_spec_delayed(spec) ? DELAY_TYPE : exchange_type_of(spec)->name);
+}
+
 void exchange_create(const struct exchange_spec *spec, struct mnesia_ref uptime, struct mnesia_txn *txn)
 {
     struct buf value = {0};
     buf_u8(&value, RECORD_VERSION);
     buf_u8(&value, (uint8_t)((spec->durable ? FLAG_DURABLE : 0) | (spec->auto_delete ? FLAG_AUTO_DELETE : 0) |
                              (spec->internal ? FLAG_INTERNAL : 0)));
-    buf_shortstr(&value, spec->type);
+    buf_shortstr(&value, own_type_name(spec));
     buf_put(&value, spec->arguments);
 
     struct mnesia_ties ties = {.parents = {{TABLE_VHOSTS, spec->vhost}}, .while_used = spec->auto_delete};
@@ -198,17 +204,16 @@ static bool add_exchange(struct follower *follower, const struct mnesia_record *
     spec.type = cursor_shortstr(value);
     spec.arguments = cursor_rest(value);
     const struct exchange_type *type = exchange_type_of(&spec);
-    bool delayed = exchange_spec_delayed(&spec);
     struct slice key = slice_copy(record->key);
     if (!type || !record_scope(key, &spec.vhost, &spec.name)) {
         slice_free(key);
         return false;
     }
-    spec.type = slice_from(delayed ? DELAY_TYPE : type->name);
+    spec.type = own_type_name(&spec);
     spec.arguments = slice_copy(spec.arguments);
     struct exchange *exchange = xmalloc(sizeof *exchange);
-    *exchange =
-        (struct exchange){.type = type, .delayed = delayed, .spec = spec, .key = key, .identity = record->created};
+    *exchange = (struct exchange){
+        .type = type, .delayed = exchange_spec_delayed(&spec), .spec = spec, .key = key, .identity = record->created};
     map_put(follower->items, key, exchange);
     return true;
 }

@@ -477,5 +477,22 @@ START_TEST(record_of_a_newer_version_is_left_alone)
 }
 END_TEST
 
+START_TEST(alias_of_a_type_is_stored_as_older_nodes_know_it)
+{
+    struct bench b;
+    bench_open(&b);
+    struct scoped_key room;
+    struct mnesia_txn *txn = mnesia_txn_new();
+    exchange_create(
+        &(struct exchange_spec){VHOST, SLICE("up"), SLICE("x-federation-upstream"), SLICE(""), .durable = true},
+        (struct mnesia_ref){0}, txn);
+    commit(&b, txn);
+    const struct mnesia_record *record = mnesia_get(b.db, TABLE_EXCHANGES, scoped_key(&room, VHOST, SLICE("up")));
+    ck_assert(slice_equal(record->value, SLICE("\1\1\6fanout")));
+    bench_close(&b);
+}
+END_TEST
+
 SUITE("router", routes_agree_with_a_naive_model, strongest_matching_policy_applies,
-      concurrent_vhost_changes_lose_no_update, record_of_a_newer_version_is_left_alone)
+      concurrent_vhost_changes_lose_no_update, record_of_a_newer_version_is_left_alone,
+      alias_of_a_type_is_stored_as_older_nodes_know_it)
