@@ -207,6 +207,11 @@ bool mirror_may_deliver(struct group *group, uint64_t id, uint32_t ahead)
     return false;
 }
 
+bool mirror_inherited(const struct group *group, uint64_t id)
+{
+    return entry_sequence(id) < group->id_start;
+}
+
 bool mirror_may_be_replaced(const struct group *group)
 {
     return group->feeds && !mnesia_current(cluster_db(group->groups->options.cluster));

@@ -33,6 +33,8 @@ bool mirror_reached(const struct group *group, uint64_t position, bool synced);
 bool mirror_may_deliver(struct group *group, uint64_t id, uint32_t ahead);
 /* Records a delivery. True if another master may have delivered the entry too. */
 bool mirror_deliver(struct group *group, uint64_t id);
+/* True if an earlier master, or an earlier life of this one, added the entry. */
+bool mirror_inherited(const struct group *group, uint64_t id);
 /* True while this master has slaves and no lease, so that a successor may be delivering too. */
 bool mirror_may_be_replaced(const struct group *group);
 /* Pulls the marks back to what was delivered, when nobody consumes any more. */

@@ -329,10 +329,9 @@ static bool send_settlements(struct handle *handle)
     return handle->sent == handle->ops.count;
 }
 
-enum outcome handle_publish(struct handle *handle, struct blob *message, bool immediate, struct publisher *publisher,
+enum outcome handle_forward(struct handle *handle, struct blob *message, uint8_t flags, struct publisher *publisher,
                             uint64_t token)
 {
-    uint8_t flags = immediate ? OP_IMMEDIATE : 0;
     uint64_t number = ++handle->last_number;
     if (LIKELY(handle->local) && (!handle->ops.count || (send_settlements(handle) && within_window(handle, number)))) {
         enum outcome outcome = queue_publish(handle->local, number, message, flags);
@@ -353,6 +352,12 @@ enum outcome handle_publish(struct handle *handle, struct blob *message, bool im
                                                       .publisher = publisher,
                                                       .token = token};
     return OUTCOME_PENDING;
+}
+
+enum outcome handle_publish(struct handle *handle, struct blob *message, bool immediate, struct publisher *publisher,
+                            uint64_t token)
+{
+    return handle_forward(handle, message, immediate ? OP_IMMEDIATE : 0, publisher, token);
 }
 
 void handle_settle(struct handle *handle, struct hold hold, enum settlement settlement)

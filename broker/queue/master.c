@@ -282,7 +282,7 @@ enum outcome queue_publish(struct attachment *from, uint64_t number, struct blob
                           .weight = (uint32_t)decoded.body.size,
                           .persistent = queue->durable && (decoded.persistent || rules->type->replicated),
                           .redelivered =
-                              (flags & OP_RESENT) && ((flags & OP_UNTRACKED) || mirror_forgetful(queue->group))};
+                              (flags & OP_UNTRACKED) || ((flags & OP_RESENT) && mirror_forgetful(queue->group))};
     if (UNLIKELY(flags & OP_IMMEDIATE) && !has_room_at_once(queue)) {
         mirror_note(queue->group, origin, NOTE_NO_CONSUMER);
         return OUTCOME_NO_CONSUMER;

@@ -8,7 +8,9 @@
  *   level 2: 33 s --> level 1: 2 s --> level 0: 128 ms --> near, sorted --> letters --> the bound queues
  *
  * So lanes are only read from the head, which the store pages well, and all that a new master needs is in the entries.
- * Messages with equal delays take the same path, which keeps them in order. Late ones take a shorter one. */
+ * Messages with equal delays take the same path, which keeps them in order. One that has no lane below any more, as
+ * after an outage, takes a *shortcut* into memory and stays stored on its level. A new master would find it after those
+ * on lower levels, so until it has been sent, none with the same delay moves down. */
 #include "broker/amqp/properties.h"
 #include "broker/queue/delay.h"
 #include "broker/queue/master_state.h"
@@ -21,6 +23,8 @@ enum {
     NEAR_BYTES = 8 << 20,
     MOVING_BYTES = 1 << 20,
     ENTRY_COST_BYTES = 160,
+    MARK_AHEAD = 4096,
+    MOST_SHORTCUT_DELAYS = 65536,
     TURN_BITS = 20,      /* Of a key in `near`: the order among messages that are due in the same millisecond. */
     POLL_MS = 10,        /* While something other than a slave or the store is awaited. */
     MAX_SLEEP_MS = 1000, /* The wall clock may be set. */
@@ -32,6 +36,7 @@ enum {
 struct near {
     uint64_t id;
     struct blob *message;
+    bool repeat;
 };
 
 /* Held entries whose copies are on a lower level. They go once the ticket is synced and the slaves are at the position.
@@ -48,6 +53,9 @@ struct delays {
     struct idmap near; /* By key. */
     uint64_t near_bytes;
     struct moves making, awaited;
+    uint64_t slot;                 /* The number of the lowest level's present one. */
+    uint64_t shortcuts;            /* That have yet to be sent. */
+    struct ranges shortcut_delays; /* Of those taken since there were none. */
     struct store_waiter stored;
     struct timer timer;
 };
@@ -89,6 +97,7 @@ void delays_free(struct delays *delays)
         blob_unref(near->message);
     idmap_deinit(&delays->near);
     ranges_deinit(&delays->near_keys);
+    ranges_deinit(&delays->shortcut_delays);
     ranges_deinit(&delays->making.ids);
     ranges_deinit(&delays->awaited.ids);
     store_cancel_wait(&delays->stored);
@@ -118,6 +127,19 @@ static uint64_t cost(const struct blob *message)
     return message->size + (uint64_t)ENTRY_COST_BYTES;
 }
 
+static uint64_t delay_of(const struct entry *entry)
+{
+    struct message message;
+    bool valid = message_decode(blob_slice(entry->message), &message);
+    return valid ? delay_asked_ms(properties_headers(message.properties)) : 0;
+}
+
+void delays_sent(struct delays *delays, uint64_t id)
+{
+    if (entry_lane(id) >= SLOTS && !--delays->shortcuts)
+        ranges_deinit(&delays->shortcut_delays);
+}
+
 /* Half of the room is kept for what is due first, since a short delay may come at any time. */
 static bool bring_near(struct delays *delays, const struct entry *entry)
 {
@@ -134,7 +156,7 @@ static bool bring_near(struct delays *delays, const struct entry *entry)
     if (!served)
         return false;
     struct near *near = xmalloc(sizeof *near);
-    *near = (struct near){entry->id, served};
+    *near = (struct near){entry->id, served, entry->redelivered};
     struct range taken;
     uint64_t key = entry->deadline_ms << TURN_BITS;
     if (ranges_next(&delays->near_keys, key, &taken) && taken.first >> TURN_BITS == entry->deadline_ms)
@@ -143,6 +165,11 @@ static bool bring_near(struct delays *delays, const struct entry *entry)
     idmap_put(&delays->near, key, near);
     delays->near_bytes += cost(served);
     backlog_hold(queue->backlog, entry->id, entry->id);
+    if (entry_lane(entry->id) >= SLOTS) {
+        uint64_t delay_ms = delay_of(entry);
+        ranges_add(&delays->shortcut_delays, delay_ms, delay_ms);
+        delays->shortcuts++;
+    }
     return true;
 }
 
@@ -152,6 +179,9 @@ static bool move(struct delays *delays, const struct entry *entry, unsigned leve
 {
     struct queue *queue = delays->queue;
     struct entry copy = *entry;
+    copy.deliveries = 0; /* Or its flag would pass for that of a requeue. */
+    if (delays->shortcuts && ranges_contain(&delays->shortcut_delays, delay_of(entry)))
+        return false;
     if (delays->making.bytes >= MOVING_BYTES || backlog_refuses(queue->backlog) || !place(delays, level, &copy))
         return false;
     delays->making.bytes += cost(copy.message);
@@ -207,14 +237,17 @@ static void review_moves(struct delays *delays)
 /* An entry that is late passes over the levels where it would wake at once, unless it might overtake others there. */
 static bool descend(struct delays *delays, const struct entry *entry, unsigned level, bool clear_below)
 {
-    uint64_t now_ms = loop_wall_ms(delays->queue->loop);
-    for (; level; level--) {
-        if (wake_time(level - 1, entry->deadline_ms) > now_ms)
+    if (!level)
+        return bring_near(delays, entry);
+    for (; level > 1; level--) {
+        if (wake_time(level - 1, entry->deadline_ms) > loop_wall_ms(delays->queue->loop))
             return move(delays, entry, level - 1);
         if (!clear_below)
             return false;
     }
-    return bring_near(delays, entry);
+    if (entry->deadline_ms / LOWEST_SLOT_MS >= delays->slot)
+        return move(delays, entry, 0);
+    return clear_below && delays->shortcut_delays.count < MOST_SHORTCUT_DELAYS && bring_near(delays, entry);
 }
 
 /* Deals with the lane's first entry, or finds that it wakes later than was thought. False if that has to wait. */
@@ -234,6 +267,8 @@ static bool advance(struct delays *delays, uint8_t lane, bool clear_below)
         delays->wake_ms[lane] = wake_ms;
         return true;
     }
+    if (!letters_clear(queue, &entry, (uint32_t)min_u64(run.last - run.first, MARK_AHEAD)))
+        return false;
     queue->budget_bytes -= (int64_t)cost(entry.message);
     return descend(delays, &entry, lane / SLOTS, clear_below);
 }
@@ -273,7 +308,7 @@ static void send_due(struct delays *delays)
         struct near *near = idmap_remove(&delays->near, key);
         ranges_remove(&delays->near_keys, key, key);
         delays->near_bytes -= cost(near->message);
-        letters_forward(queue, near->id, near->message);
+        letters_forward(queue, near->id, near->message, near->repeat);
         free(near);
     }
 }
@@ -289,6 +324,7 @@ void delays_work(struct delays *delays)
     uint64_t now_ms = loop_wall_ms(loop);
     uint64_t wake_ms = NEVER;
     uint64_t key;
+    delays->slot = loop_fresh_wall_ms(loop) / LOWEST_SLOT_MS; /* No older than any reading in delays_admit. */
     send_due(delays);
     for (unsigned level = 0; level < LEVELS; level++)
         wake_ms = min_u64(wake_ms, turn(delays, level, wake_ms > now_ms));

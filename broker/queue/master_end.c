@@ -39,18 +39,12 @@ static void on_deletion(struct mnesia_call *call, UNUSED enum mnesia_result resu
     timer_start(queue->loop, &queue->lease, DELETION_RETRY_MS, commit_deletion);
 }
 
-/* Those that have been sent go on without the queue. */
-static bool has_unsent_letters(const struct queue *queue)
-{
-    return queue->letters && queue->letters->waiting.count;
-}
-
 static void stop_lingering(struct timer *timer)
 {
     struct queue *queue = CONTAINER_OF(timer, struct queue, lease);
     bool awaited = false;
     queue->lingering = false;
-    if (has_unsent_letters(queue))
+    if (letters_unsent(queue))
         warn(queue, "is deleted with dead letters that their targets did not take");
     list_each(link, &queue->attachments) {
         struct attachment *attachment = CONTAINER_OF(link, struct attachment, link);
@@ -69,7 +63,7 @@ void queue_seal(struct queue *queue, bool awaited)
     if (queue->sealed)
         return;
     queue->sealed = true;
-    queue->lingering = has_unsent_letters(queue);
+    queue->lingering = letters_unsent(queue);
     if (queue->lingering) {
         timer_start(queue->loop, &queue->lease, LETTERS_PATIENCE_MS, stop_lingering);
         queue_work_soon(queue);
@@ -78,14 +72,13 @@ void queue_seal(struct queue *queue, bool awaited)
     }
 }
 
+/* Letters that have been sent go on without the queue. */
 void queue_linger(struct queue *queue)
 {
-    int64_t budget_bytes = queue->budget_bytes;
-    if (queue->letters)
-        letters_send(queue);
-    if (!has_unsent_letters(queue))
+    bool moved = queue->letters && letters_send(queue);
+    if (!letters_unsent(queue))
         timer_start(queue->loop, &queue->lease, 0, stop_lingering);
-    else if (queue->budget_bytes < budget_bytes)
+    else if (moved)
         timer_start(queue->loop, &queue->lease, LETTERS_PATIENCE_MS, stop_lingering);
 }
 

@@ -52,9 +52,14 @@ struct getter {
 };
 
 struct letters {
+    struct queue *queue;
     struct ring waiting; /* Of struct dying. */
     struct list sent;    /* Of struct letter. */
     uint64_t sent_bytes, refused_bytes;
+    struct idmap arrears;
+    struct list resting, due; /* Of those. */
+    struct idmap holders;     /* By id: how many letters and arrears need an entry, besides the first. */
+    bool moved;
     struct timer retry;
 };
 
@@ -170,10 +175,16 @@ void letters_add(struct queue *queue, struct range ids, enum death_reason reason
 void letters_add_refused(struct queue *queue, struct blob *message);
 /* Routes a delayed message from its exchange, and removes the held entry once the targets have it. Takes the message.
  */
-void letters_forward(struct queue *queue, uint64_t id, struct blob *message);
+void letters_forward(struct queue *queue, uint64_t id, struct blob *message, bool repeat);
+/* A letter leaves, as a delivery does, only under a mark that the slaves hold. False until then; the queue's work
+ * follows. Otherwise `redelivered` now says whether the entry's letter may be a repeat. */
+bool letters_clear(struct queue *queue, struct entry *entry, uint32_t ahead);
 /* False while enough are on their way, or the pass's budget is spent. The queue's work is called again after each. */
 bool letters_have_room(const struct queue *queue);
-void letters_send(struct queue *queue);
+/* True if a target has taken any since the last call. */
+bool letters_send(struct queue *queue);
+/* True if some have yet to be sent, or were refused. */
+bool letters_unsent(const struct queue *queue);
 void letters_free(struct queue *queue);
 
 /* master_delays.c */
@@ -184,5 +195,7 @@ void delays_free(struct delays *delays);
 void delays_admit(struct delays *delays, const struct message *message, struct entry *entry);
 /* Sends what is due, and prepares what soon will be. */
 void delays_work(struct delays *delays);
+/* Each target has answered a forwarded entry, or has it in its arrears. */
+void delays_sent(struct delays *delays, uint64_t id);
 /* Of the messages that some target has yet to accept. */
 uint64_t delays_count(const struct delays *delays);

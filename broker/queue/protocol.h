@@ -39,7 +39,7 @@ enum queue_frame {
 enum op_flag {
     OP_IMMEDIATE = 1, /* OP_PUBLISH */
     OP_RESENT = 2,    /* OP_PUBLISH and OP_PURGE */
-    OP_UNTRACKED = 4, /* It was first sent under another session, or none, so a repeat cannot be recognised. */
+    OP_UNTRACKED = 4, /* It may be a repeat that cannot be recognised: one of another session, or a letter. */
     OP_NO_ACK = 1,    /* OP_CONSUME, OP_CREDIT and OP_GET */
     OP_EXCLUSIVE = 2,
     OP_PAUSED = 4,

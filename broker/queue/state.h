@@ -125,6 +125,9 @@ void handle_review(struct handle *handle);
 void handle_wake(struct handle *handle);
 /* Gives the op its number and queues it. */
 uint64_t handle_push(struct handle *handle, struct op op);
+/* As handle_publish, with the flags of OP_PUBLISH. */
+MUST_USE enum outcome handle_forward(struct handle *handle, struct blob *message, uint8_t flags,
+                                     struct publisher *publisher, uint64_t token);
 /* Keeps an op from being sent again. */
 void handle_strike(struct handle *handle, uint64_t number);
 bool handle_confirmed(const struct handle *handle, uint64_t number);

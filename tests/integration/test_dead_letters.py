@@ -143,6 +143,25 @@ def test_the_end_of_a_queue_waits_for_more_dead_letters_than_it_sends_at_once(si
     consume_in_order(ch, graveyard, 100)
 
 
+def test_letter_is_flagged_only_if_it_may_be_a_repeat(node, connect):
+    ch = connect(node)
+    exchange, graveyard = declare_exchange(ch, "fanout"), declare(ch)
+    queue = declare(ch, {"x-dead-letter-exchange": exchange})
+    for target in graveyard, declare(ch, {"x-max-length": 0, "x-overflow": "reject-publish"}):
+        ch.queue_bind(target, exchange)
+    publish(ch, queue, "a")
+    ch.basic_reject(get(ch, queue).tag, requeue=True)
+    reject_next(ch, queue)
+    assert not get(ch, graveyard, auto_ack=True).redelivered
+    publish(ch, queue, "synced")
+    node.kill()
+    node.start()
+    ch = connect(node)
+    reject_next(ch, queue)
+    letter = get(ch, graveyard)
+    assert (letter.body, letter.redelivered) == ("a", True)
+
+
 def test_a_full_target_delays_a_deletion_only_for_a_while(node, connect):
     ch = connect(node)
     queue = declare(ch, dead_letter_to(declare(ch, {"x-max-length": 0, "x-overflow": "reject-publish"})))

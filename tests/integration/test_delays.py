@@ -6,7 +6,7 @@ import random
 import time
 
 import pytest
-from support.bulk import MB, pour
+from support.bulk import MB, consume_in_order, pour
 from support.client import (NO_ROUTE, NOT_FOUND, PRECONDITION_FAILED, QUORUM, TRANSIENT, Consumer, Pipeline, bodies,
                             declare, declare_exchange, depth, drain, fill, get, numbered, publish, refused)
 from support.manual import run_example
@@ -184,6 +184,28 @@ def test_message_is_kept_until_its_target_accepts_it(local):
     publish(ch, "", "first", "second", exchange=exchange, headers={"x-delay": 1})
     eventually(lambda: (depth(ch, queue), pending(local.node, exchange, local.vhost)), (1, 1))
     assert [get(ch, queue, auto_ack=True).body for _ in range(2)] == ["first", "second"]
+
+
+@differs
+def test_target_that_refuses_holds_up_no_other_and_gets_them_in_order(site, ch):
+    full, other = site.queue(), site.queue()
+    site.node.set_policy("full", f"^{full}$", {"max-length": 0, "overflow": "reject-publish"}, "-p", site.vhost)
+    exchange = delayed(ch, full)
+    ch.queue_bind(other, exchange)
+    pour(ch, "", 100, exchange=exchange, headers={"x-delay": 1})
+    consume_in_order(ch, other, 100)
+    assert pending(site.node, exchange, site.vhost) == 100
+    site.node.ctl("clear_policy", "-p", site.vhost, "full")
+    consume_in_order(ch, full, 100)
+    eventually(lambda: pending(site.node, exchange, site.vhost), 0)
+    assert depth(ch, other) == 0
+
+
+@differs
+def test_message_that_can_never_fit_holds_up_no_smaller_one(local):
+    ch, queue = local.channel(), local.queue({"x-max-length-bytes": 10, "x-overflow": "reject-publish"})
+    publish(ch, "", "far too large", "small", exchange=delayed(ch, queue), headers={"x-delay": 1})
+    assert get(ch, queue).body == "small"
 
 
 @pytest.mark.parametrize("fault", ["stop", "kill"])

@@ -37,7 +37,7 @@ struct fate {
     bool in_order;                 /* That id shows its place in the order of publishing. */
     const struct sim_node *holder; /* Its client holds the message, or has acknowledged it. */
     uint32_t holder_era;
-    bool unflagged, consumed, excused;
+    bool unflagged, letter_unflagged, consumed, excused;
 };
 
 static struct {
@@ -390,8 +390,10 @@ uint32_t oracle_delivery(const struct sim_client *client, const struct delivery 
            "message %u has the id of another", serial);
     if (life != fate->life) {
         EXPECT(life->slot == DEAD_SLOT, "message %u came out of another queue", serial);
-        EXPECT(!known || delivery->redelivered || waived(life) || overtaken(client, life),
+        bool again = known || (fate->letter_unflagged && !waived(fate->life));
+        EXPECT(!again || delivery->redelivered || waived(life) || overtaken(client, life),
                "the letter of message %u was delivered again without the flag", serial);
+        fate->letter_unflagged |= !delivery->redelivered;
         return serial;
     }
     if (fate->id && !waived(life))

@@ -13,9 +13,9 @@ enum { MOST_MESSAGES = 3000, ON_TIME_MS = 20 };
 static struct {
     struct fate {
         uint64_t delay_ms, due_us, arrived_us;
-        bool confirmed;
+        bool confirmed, unflagged;
     } fates[MOST_MESSAGES];
-    uint32_t count, repeats;
+    uint32_t count, repeats, flagged;
     struct ring arrivals; /* Of serials. */
     struct publisher publisher;
     struct sim_node *reader;
@@ -59,6 +59,9 @@ static void on_delivery(UNUSED void *owner, const struct delivery *delivery)
     memcpy(&serial, message.body.data, sizeof serial);
     struct fate *fate = &run.fates[serial];
     EXPECT(sim.now_us >= fate->due_us, "message %u is early", serial);
+    EXPECT(delivery->redelivered || !fate->unflagged, "message %u came again without the flag", serial);
+    fate->unflagged |= !delivery->redelivered;
+    run.flagged += delivery->redelivered;
     if (fate->arrived_us) {
         run.repeats++;
     } else {
@@ -168,13 +171,22 @@ static void wait_out_every_size_of_delay(uint64_t seed)
             next_us = fate->arrived_us ? next_us : min_u64(next_us, fate->due_us);
         }
     }
-    EXPECT(!run.repeats, "a message came twice");
+    EXPECT(!run.repeats && !run.flagged, "a message came twice, or was flagged");
     finish();
 }
 
 START_TEST(delays_from_a_millisecond_to_ten_years_end_on_time)
 {
     suite_run_seeds(2, wait_out_every_size_of_delay);
+}
+
+static void restart_after(uint64_t outage_us)
+{
+    stop_reading();
+    sim_node_crash(sim.nodes, sim_one_in(2));
+    sim.now_us += outage_us;
+    sim_settle();
+    read_on(sim.nodes);
 }
 
 static void keep_order_across_outages(uint64_t seed)
@@ -186,12 +198,11 @@ static void keep_order_across_outages(uint64_t seed)
         sim_run_for(sim_below(8) ? 0 : sim_below(200 * MS));
         if (!sim_one_in(300))
             continue;
-        stop_reading();
-        sim_node_crash(sim.nodes, sim_one_in(2));
-        sim.now_us += sim_below(SECOND << sim_below(8));
-        sim_settle();
-        read_on(sim.nodes);
-        sim_run_for(SECOND); /* Until it has caught up, another crash may disturb the order. */
+        restart_after(sim_below(SECOND << sim_below(8)));
+        while (sim_one_in(2)) { /* While it catches up. */
+            sim_run_for(sim_below(MS << sim_below(10)));
+            restart_after(sim_below(SECOND));
+        }
     }
     approach(sim.now_us + 70 * SECOND);
     for (size_t i = 0; i < COUNT_OF(delays_ms); i++) {
