@@ -234,8 +234,9 @@ static struct handle_request *find(struct handle *handle, uint64_t number)
 void handle_on_answer(struct handle *handle, const struct answer *answer, const struct entry *entry)
 {
     struct handle_request *request = find(handle, answer->number);
-    if (request && request->answered)
-        return; /* A purge that was sent again keeps its first count. */
+    /* A purge that was sent again keeps its first count, and a deletion may have gone on without its answer. */
+    if (request && (request->answered || request->commit.pending))
+        return;
     if (request) {
         request->answer = *answer;
         request->answered = true;

@@ -195,6 +195,7 @@ static void reset(struct attachment *attachment)
         petitions_drop(attachment);
     idmap_deinit(&attachment->takers);
     ring_deinit(&attachment->waits);
+    ranges_deinit(&attachment->unanswered);
     task_cancel(&attachment->confirm);
     store_cancel_wait(&attachment->stored);
     list_remove(&attachment->severed);
@@ -207,7 +208,6 @@ void attachment_free(struct attachment *attachment)
     reset(attachment);
     list_remove(&attachment->link);
     ranges_deinit(&attachment->held);
-    ranges_deinit(&attachment->unanswered);
     free(attachment);
 }
 

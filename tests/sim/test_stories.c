@@ -268,6 +268,31 @@ START_TEST(a_rejected_message_is_flagged_after_a_clean_stop)
 }
 END_TEST
 
+START_TEST(a_deletion_that_stopped_waiting_for_dead_letters_ignores_the_late_answer)
+{
+    sim_begin(1);
+    table_put_text(&sim.slots[QUEUE].arguments, SLICE("x-dead-letter-exchange"), SLICE("dead"));
+    table_put_integer(&sim.slots[DEAD_SLOT].arguments, SLICE("x-max-length"), 0);
+    table_put_text(&sim.slots[DEAD_SLOT].arguments, SLICE("x-overflow"), SLICE("reject-publish"));
+    form(POLICY_NONE);
+    fill(first, 1);
+    sim_client_consume(client(first));
+    sim_run_for(5 * MS);
+    sim_client_settle_all(client(first), SETTLE_REJECT);
+    sim_run_for(100 * MS);
+    oracle_delete(client(first));
+    handle_delete(client(first)->handle, false, false, &client(first)->other);
+    sim_run_for(4900 * MS);
+    sim_partition(1, true, true);
+    handle_on_session_lost(client(first)->handle);
+    sim_run_for(SECOND);
+    sim_heal_network();
+    sim_run_for(5 * SECOND);
+    ck_assert_ptr_null(sim_node_find(second, QUEUE));
+    sim_recover();
+}
+END_TEST
+
 START_TEST(a_purge_is_not_taken_for_a_repeat_when_a_dead_letter_overtakes_it)
 {
     sim_begin(1);
@@ -437,6 +462,7 @@ SUITE("cluster stories", a_consumed_message_needs_no_sync_unless_it_is_mirrored,
       a_move_repeats_nothing_to_a_consumer_that_does_not_acknowledge,
       a_move_loses_nothing_under_asynchronous_replication, a_master_that_finds_damage_gives_way_to_a_sound_copy,
       after_a_power_cut_the_nodes_may_return_in_any_order, a_master_that_was_declared_down_cannot_drop_its_slaves,
+      a_deletion_that_stopped_waiting_for_dead_letters_ignores_the_late_answer,
       a_purge_is_not_taken_for_a_repeat_when_a_dead_letter_overtakes_it,
       a_rejected_message_is_flagged_after_a_clean_stop, nodes_that_stop_together_do_not_pass_a_queue_round_and_round,
       a_slave_that_is_promoted_while_it_fetches_queues_nothing_twice,
