@@ -67,6 +67,7 @@ void channel_note_oversized(struct channel *channel)
 
 void channel_free(struct channel *channel)
 {
+    transaction_deinit(channel);
     task_cancel(&channel->reap);
     list_remove(&channel->link);
     slice_free(channel->last_queue);
@@ -83,6 +84,6 @@ static void reap(struct task *task)
 
 void channel_reap_if_idle(struct channel *channel)
 {
-    if (channel->closed && !channel->pending)
+    if (channel->closed && !channel->pending && !channel->transaction.publishes.count)
         loop_defer(channel->sessions->options.loop, &channel->reap, reap);
 }

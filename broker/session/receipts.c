@@ -145,7 +145,7 @@ void receipts_close(struct channel *channel, uint64_t token, struct blob *messag
 uint64_t receipts_open(struct channel *channel, unsigned flags)
 {
     struct receipts *receipts = &channel->receipts;
-    if (channel->mode == MODE_PLAIN && !flags)
+    if ((channel->mode == MODE_PLAIN && !flags) || channel->closed)
         return 0;
     meter_add(&channel->meter, STAT_CONFIRM_WANTED, channel->mode == MODE_CONFIRM);
     *RING_PUSH(&receipts->ring, struct receipt) = (struct receipt){.awaited = 1, .flags = (uint8_t)flags};

@@ -1,5 +1,6 @@
 #include "broker/session/transaction.h"
 
+#include "broker/session/lifetime.h"
 #include "broker/session/request.h"
 #include "broker/session/settle.h"
 
@@ -64,6 +65,10 @@ static void step(struct task *task)
     struct channel *channel = CONTAINER_OF(task, struct channel, transaction.step);
     dispatch(channel, STEP_COPIES);
     transaction_continue(channel);
+    if (channel->closed && !channel->transaction.publishes.count) {
+        transaction_deinit(channel);
+        channel_reap_if_idle(channel);
+    }
 }
 
 void transaction_continue(struct channel *channel)
@@ -72,7 +77,7 @@ void transaction_continue(struct channel *channel)
         loop_yield(channel->sessions->options.loop, &channel->transaction.step, step);
 }
 
-void transaction_discard(struct channel *channel)
+void transaction_deinit(struct channel *channel)
 {
     struct transaction *transaction = &channel->transaction;
     task_cancel(&transaction->step);
@@ -80,11 +85,18 @@ void transaction_discard(struct channel *channel)
         dispatch(channel, UINT64_MAX);
     while (transaction->publishes.count)
         release(take_publish(transaction));
-    unacked_restore(&channel->unacked, &transaction->settlements);
     ring_deinit(&transaction->publishes);
-    ring_deinit(&transaction->settlements);
     channel->session->transaction_bytes -= transaction->bytes;
     *transaction = (struct transaction){0};
+}
+
+void transaction_discard(struct channel *channel)
+{
+    struct transaction *transaction = &channel->transaction;
+    unacked_restore(&channel->unacked, &transaction->settlements);
+    ring_deinit(&transaction->settlements);
+    if (!transaction->committing || !transaction->publishes.count)
+        transaction_deinit(channel);
 }
 
 void transaction_conclude(struct channel *channel)

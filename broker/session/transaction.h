@@ -11,5 +11,8 @@ MUST_USE bool transaction_add_publish(struct channel *channel, const struct dest
 void transaction_continue(struct channel *channel);
 /* Every publish of the commit has had its outcome. */
 void transaction_conclude(struct channel *channel);
-/* Drops the publishes, unless their commit has begun, and makes the settled deliveries unacknowledged again. */
+/* Makes the settled deliveries unacknowledged again, and drops the publishes. If their commit has begun it goes on
+ * instead, a step in each pass, and the closed channel lingers for it. */
 void transaction_discard(struct channel *channel);
+/* Ends such a commit at once. */
+void transaction_deinit(struct channel *channel);

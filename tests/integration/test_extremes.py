@@ -106,3 +106,19 @@ def test_commit_of_many_messages_to_many_queues_is_gradual_and_whole(local, wide
         wide.expect(spec.Tx.CommitOk)
     observer = local.channel()
     wait_until(lambda: [depth(observer, queue) for queue in queues] == [count] * len(queues), "every copy")
+
+
+def test_commit_stays_gradual_when_its_connection_ends(node, connect, dial):
+    channel, count = connect(node), 5000
+    queues = [channel.queue_declare(f"q{n}").method.queue for n in range(50)]
+    for queue in queues:
+        channel.queue_bind(queue, "amq.fanout")
+    leaver, observer = dial(node).open(), dial(node).open()
+    leaver.call(spec.Tx.Select())
+    assert count_after(leaver, queues[0], message("", b"", exchange="amq.fanout") * count) == 0
+    node.pause()  # So that one pass reads the commit, the fatal frame and the question.
+    leaver.send(method(spec.Tx.Commit()), method(spec.Connection.Open(), 0))
+    observer.send(method(spec.Queue.Declare(queue=queues[0], passive=True)))
+    node.resume()
+    assert observer.expect(spec.Queue.DeclareOk).message_count < count
+    wait_until(lambda: [depth(channel, queue) for queue in queues] == [count] * len(queues), "every copy")
