@@ -10,6 +10,8 @@
 #define COLD __attribute__((cold)) /* The paths that call it are rare, and are kept out of the others' way. */
 /* For small functions on the message path, which the compiler stops inlining once a program is large. */
 #define INLINE static inline __attribute__((always_inline))
+/* For a function of the message path that calls little else: all of that is inlined into it. */
+#define FLAT __attribute__((flatten))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

@@ -36,9 +36,9 @@ INLINE bool slice_equal(struct slice a, struct slice b)
         return false;
     if (a.size <= 1)
         return !a.size || *a.data == *b.data;
-    if (a.size >= 8 && a.size <= 16)
-        return ends_equal(a.data, b.data, a.size, 8);
-    return memcmp(a.data, b.data, a.size) == 0;
+    if (a.size < 8)
+        return a.size < 4 ? ends_equal(a.data, b.data, a.size, 2) : ends_equal(a.data, b.data, a.size, 4);
+    return a.size <= 16 ? ends_equal(a.data, b.data, a.size, 8) : memcmp(a.data, b.data, a.size) == 0;
 }
 
 INLINE bool slice_starts_with(struct slice whole, struct slice prefix)

@@ -46,7 +46,7 @@ static void on_reply(void *owner, const struct channel_reply *reply)
     connection_send(ch->conn, ch->number, &method);
 }
 
-static void on_deliver(void *owner, const struct channel_delivery *delivery)
+FLAT static void on_deliver(void *owner, const struct channel_delivery *delivery)
 {
     const struct amqp_channel *ch = owner;
     const struct connection *conn = ch->conn;

@@ -121,7 +121,7 @@ static struct node *join(struct node *set, struct node *node, uint64_t step)
     return set;
 }
 
-static void topic_match(void *index, struct slice key, struct route *route)
+FLAT static void topic_match(void *index, struct slice key, struct route *route)
 {
     struct trie *trie = index;
     uint64_t step = trie->step + 1;

@@ -48,8 +48,8 @@ static bool read_headers(struct slice headers, struct slice *blind_keys, struct 
 }
 
 /* The message with its BCC header hidden, and with the channel's own address for direct reply-to. */
-static struct blob *encode_rewritten(const struct channel *channel, struct message message,
-                                     struct properties properties, bool direct_reply)
+__attribute__((noinline)) static struct blob *encode_rewritten(const struct channel *channel, struct message message,
+                                                               struct properties properties, bool direct_reply)
 {
     struct buf headers = {0};
     struct buf wire = {0};
@@ -81,12 +81,12 @@ static bool read_properties(struct channel *channel, struct message *message, st
            (!(properties->present & PROPERTY_EXPIRATION) || read_expiration(properties->expiration, message, error));
 }
 
-struct blob *channel_compose(struct channel *channel, const struct publication *publication, struct error *error)
+FLAT struct blob *channel_compose(struct channel *channel, const struct publication *publication, struct error *error)
 {
-    /* The body's two fields were stored just now, and one load that spans both would wait for them. */
+    /* The last two slices were stored field by field just now, and one load of both fields would wait for that. */
     struct message message = {.exchange = publication->exchange,
                               .routing_key = publication->routing_key,
-                              .properties = publication->properties,
+                              .properties = slice_of(publication->properties.data, publication->properties.size),
                               .body = slice_of(publication->body.data, publication->body.size)};
     struct properties properties;
     if (!read_properties(channel, &message, &properties, error))

@@ -180,7 +180,7 @@ INLINE void hand_over(struct subscription *subscription, struct channel_delivery
     channel->ops->on_deliver(channel->owner, delivery);
 }
 
-static void on_delivery(void *owner, const struct delivery *delivery)
+FLAT static void on_delivery(void *owner, const struct delivery *delivery)
 {
     struct subscription *subscription = owner;
     struct channel_delivery out;
