@@ -2,6 +2,7 @@
 #include "broker/node/resources.h"
 #include "tests/support/suite.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
