@@ -44,17 +44,6 @@ struct slice topic_from_key(struct topic_room *room, struct slice key)
     return key.size ? slice_of(room->bytes, key.size) : SLICE("_");
 }
 
-struct slice key_next_word(struct key_words *words)
-{
-    size_t size = 0;
-    while (size < words->rest.left && words->rest.at[size] != '.')
-        size++;
-    words->more = size < words->rest.left;
-    struct slice word = cursor_bytes(&words->rest, size);
-    cursor_skip(&words->rest, words->more);
-    return word;
-}
-
 bool topic_matches(struct slice pattern, struct slice key)
 {
     struct key_words wanted = key_words_of(pattern), given = key_words_of(key);

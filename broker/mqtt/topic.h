@@ -1,6 +1,6 @@
 /* Topics and filters as routing keys, as in RabbitMQ: "/" becomes ".", and in a filter "+" becomes "*". */
 #pragma once
-#include "common/cursor.h"
+#include "broker/routing/words.h"
 
 struct topic_room {
     uint8_t bytes[UINT8_MAX];
@@ -15,18 +15,11 @@ struct slice topic_to_key(struct topic_room *room, struct slice topic);
 /* What no topic may have becomes "_". */
 struct slice topic_from_key(struct topic_room *room, struct slice key);
 
-/* Goes through the words of a key. Start with `more` set. */
-struct key_words {
-    struct cursor rest;
-    bool more;
-};
-
+/* An empty key has one word. */
 static inline struct key_words key_words_of(struct slice key)
 {
     return (struct key_words){cursor_over(key), true};
 }
-
-struct slice key_next_word(struct key_words *words);
 
 /* Whether a filter's key matches a topic's. */
 bool topic_matches(struct slice pattern, struct slice key);

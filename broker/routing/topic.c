@@ -1,8 +1,9 @@
 /* Topic exchanges: a trie of words, run as a nondeterministic automaton.
  *
  * Matching keeps the set of nodes that the words so far lead to. A node joins that set at most once per word, so the
- * time is at most words x nodes, whatever the patterns. An empty key has no words; "a." has two. */
+ * time is at most words x nodes, whatever the patterns. */
 #include "broker/routing/visit.h"
+#include "broker/routing/words.h"
 
 struct node {
     struct map words;
@@ -22,25 +23,10 @@ struct trie {
     uint64_t step;
 };
 
-struct words {
-    struct cursor rest;
-    bool more;
-};
-
-static struct words words_of(struct slice key)
+/* An empty key has none. */
+static struct key_words words_of(struct slice key)
 {
-    return (struct words){cursor_over(key), key.size > 0};
-}
-
-static struct slice next_word(struct words *words)
-{
-    size_t size = 0;
-    while (size < words->rest.left && words->rest.at[size] != '.')
-        size++;
-    words->more = size < words->rest.left;
-    struct slice word = cursor_bytes(&words->rest, size);
-    cursor_skip(&words->rest, words->more);
-    return word;
+    return (struct key_words){cursor_over(key), key.size > 0};
 }
 
 static struct node *node_new(struct node *parent, struct slice word)
@@ -82,8 +68,8 @@ static void topic_bind(void *index, struct binding *binding)
     if (!trie->root)
         trie->root = node_new(NULL, SLICE(""));
     struct node *node = trie->root;
-    for (struct words words = words_of(binding->spec.key); words.more;) {
-        struct slice word = next_word(&words);
+    for (struct key_words words = words_of(binding->spec.key); words.more;) {
+        struct slice word = key_next_word(&words);
         if (!node->repeats || !slice_equal(word, SLICE("#"))) /* "#.#" means "#". */
             node = descend(node, word);
     }
@@ -126,8 +112,8 @@ FLAT static void topic_match(void *index, struct slice key, struct route *route)
     struct trie *trie = index;
     uint64_t step = trie->step + 1;
     struct node *set = join(NULL, trie->root, step);
-    for (struct words words = words_of(key); words.more && set; step++) {
-        struct slice word = next_word(&words);
+    for (struct key_words words = words_of(key); words.more && set; step++) {
+        struct slice word = key_next_word(&words);
         struct node *after = NULL;
         for (struct node *node = set; node; node = node->next[step & 1]) {
             if (node->repeats)
